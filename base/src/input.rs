@@ -1,0 +1,55 @@
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+/// A file that a run read, as its manifest records it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Input {
+    pub path: String,
+    pub sha256: String,
+}
+
+/// SHA-256 in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Reads a whole file of at most `limit_mib` MiB.
+pub fn read_input(path: &Path, limit_mib: u64) -> Result<(Vec<u8>, Input)> {
+    let failed = |cause| Error::in_file(path, cause);
+    let too_large = || Error::in_file(path, format!("the file is larger than the limit of {limit_mib} MiB"));
+    let limit = limit_mib << 20;
+    let file = File::open(path).map_err(failed)?;
+    let size = file.metadata().map_err(failed)?.len();
+    if size > limit {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    // A pipe reports no size, so the read is bounded too.
+    if file.take(limit + 1).read_to_end(&mut bytes).map_err(failed)? as u64 > limit {
+        return Err(too_large());
+    }
+    let input = Input { path: path.display().to_string(), sha256: digest(&bytes) };
+    Ok((bytes, input))
+}
+
+/// As [`read_input`], for text: UTF-8, or UTF-16 with a byte-order mark.
+pub fn read_text(path: &Path, limit_mib: u64) -> Result<(String, Input)> {
+    let (bytes, input) = read_input(path, limit_mib)?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok((text.into_owned(), input)),
+        _ => Err(Error::in_file(path, "the file is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn digest_matches_the_standard_vector() {
+        assert_eq!(super::digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+    }
+}

@@ -1,0 +1,14 @@
+//! The vocabulary that every fedclock crate shares: virtual time, client ids, keyed random streams, errors, and
+//! reading an input file together with its digest.
+
+mod error;
+mod ids;
+mod input;
+mod random;
+mod time;
+
+pub use error::{Error, Invalid, Result, check};
+pub use ids::{ClientId, IdKey};
+pub use input::{Input, digest, read_input, read_text};
+pub use random::{Purpose, Rng, stream};
+pub use time::VirtualTime;

@@ -1,0 +1,24 @@
+//! What the aggregator and its learners say to each other, and the order in which both add up deltas.
+//!
+//! A frame is a 4-byte big-endian length and a msgpack map. `docs/protocol.md` describes the conversation.
+
+mod messages;
+mod packed;
+mod tree;
+mod wire;
+
+pub use messages::{Description, Job, Report, Summary, TensorInfo, ToAggregator, ToLearner};
+pub use packed::Packed;
+pub use tree::{Added, SumTree};
+pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, Receiver, Sender, encode, split};
+
+use std::time::Duration;
+
+/// Raised whenever a message changes. Both ends must have the same one.
+pub const VERSION: u32 = 1;
+/// How often a learner says that it is alive, busy or not.
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+
+pub const MAX_CLIENTS: usize = 10_000_000;
+pub const MAX_PARAMETERS: usize = 250_000_000;
+pub const MAX_TEST_SAMPLES: usize = 10_000_000;

@@ -1,0 +1,138 @@
+use crate::Packed;
+use fedclock_base::Input;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToLearner {
+    /// The seed and the `[data]`, `[model]` and `[client]` sections, as TOML.
+    Setup {
+        settings: String,
+    },
+    Refused {
+        reason: String,
+    },
+    Describe,
+    /// A model version to keep. Versions below `oldest` will not be named again.
+    Model {
+        version: u32,
+        oldest: u32,
+        weights: Arc<Packed<f32>>,
+    },
+    /// One aligned block of a round's cohort.
+    Train {
+        jobs: Vec<Job>,
+    },
+    /// Test samples `start..end`.
+    Evaluate {
+        version: u32,
+        start: u32,
+        end: u32,
+    },
+    /// The run is over.
+    Stop,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToAggregator {
+    Hello {
+        protocol: u32,
+        pid: u32,
+    },
+    Ready(Summary),
+    Described(Box<Description>),
+    /// `sum` is Σ weight × delta over the block, in the order of [`crate::SumTree`]. `reports` has one entry per job,
+    /// nil where the job diverged; such a job adds nothing to the sum.
+    Trained {
+        sum: Packed<f32>,
+        reports: Vec<Option<Report>>,
+        busy_s: f64,
+    },
+    /// Per sample: its loss, and how many classes rank ahead of the right one, up to 255.
+    Evaluated {
+        losses: Packed<f32>,
+        ranks: Packed<u8>,
+    },
+    Alive,
+    /// The learner gives up. `bad_input` says that the config or a file is at fault.
+    Failed {
+        bad_input: bool,
+        message: String,
+    },
+}
+
+/// What a learner has loaded, short enough to check before any large frame is allowed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// Covers the settings and the content of every input file.
+    pub digest: String,
+    /// The back end and the kind of processor. Learners that differ here round differently.
+    pub device: String,
+    pub threads: u32,
+    pub clients: u32,
+    pub parameters: u32,
+    pub test_samples: u32,
+}
+
+impl Summary {
+    /// Room for the largest message of a run of this size.
+    pub fn frame_bytes(&self) -> usize {
+        (16 << 20) + 4 * self.parameters as usize + 160 * self.clients as usize + 8 * self.test_samples as usize
+    }
+}
+
+/// The data and the initial model. Lists over clients are in id order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// The data's own client ids. Without them a client's id is its position.
+    pub client_ids: Option<Vec<String>>,
+    pub sizes: Packed<u32>,
+    /// The samples that a client processes in one launch; 0 for a client that may not be sampled.
+    pub work: Packed<u32>,
+    /// Jensen–Shannon divergence of each client's labels from the whole, in bits. Empty if too costly to count.
+    pub divergence: Packed<f32>,
+    /// The client of each test sample. Empty if the test data names none.
+    pub test_clients: Packed<u32>,
+    pub tensors: Vec<TensorInfo>,
+    /// The tensors, one after another, each in PyTorch's layout.
+    pub weights: Packed<f32>,
+    pub inputs: Vec<Input>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TensorInfo {
+    pub name: String,
+    pub shape: Vec<usize>,
+}
+
+impl TensorInfo {
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |product, &extent| product.saturating_mul(extent))
+    }
+}
+
+/// One client's local training.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub client: u32,
+    /// How often the client was launched before. It keys the batch order and the dropout masks.
+    pub launch: u32,
+    /// The round of the launch, from 1. It sets the decayed learning rate.
+    pub round: u32,
+    /// The model version to start from.
+    pub version: u32,
+    /// What the delta is multiplied by in the sum.
+    pub weight: f32,
+}
+
+/// What one job measured.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The mean loss over all the samples processed.
+    pub loss: f64,
+    pub utility: f64,
+}

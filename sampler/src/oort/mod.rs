@@ -1,0 +1,237 @@
+//! Oort: exploit clients with high loss and short durations, and explore a shrinking share of new ones.
+
+mod config;
+mod pacer;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use config::OortConfig;
+
+use crate::draw::{self, Best};
+use crate::{Client, ClientId, Feedback, Outcome, Request, Rng, Sampler, VirtualTime};
+use pacer::Pacer;
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+/// The most of all clients that the blacklist may hold.
+const BLACKLIST_SHARE: f64 = 0.3;
+
+/// What every round reads of every available client, kept small.
+#[derive(Clone, Copy)]
+struct Arm {
+    reward: f64,
+    /// (T / duration)^penalty for a client slower than T, else 1.
+    speed: f32,
+    /// The round in which it was last heard; 0 while it is unexplored.
+    heard_in: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Record {
+    duration: VirtualTime,
+    times_heard: u32,
+    /// Its latest pick was by score.
+    exploited: bool,
+}
+
+pub(crate) struct Oort {
+    config: OortConfig,
+    arms: Vec<Arm>,
+    records: Vec<Record>,
+    /// The eligible clients' durations, rising.
+    durations: Vec<VirtualTime>,
+    exploration: f64,
+    unexplored: usize,
+    pacer: Pacer,
+    /// Everyone heard more than `blacklist_after` times, and the part of them that is left out, in rising order.
+    overused: Vec<ClientId>,
+    blacklist: Vec<ClientId>,
+    total_reward: f64,
+    /// Room for the available clients' rewards.
+    rewards: Vec<f64>,
+}
+
+impl Oort {
+    pub(crate) fn new(config: OortConfig, clients: &[Client]) -> Self {
+        let arms: Vec<Arm> =
+            clients.iter().map(|c| Arm { reward: c.distinct_samples().into(), speed: 1.0, heard_in: 0 }).collect();
+        let mut durations: Vec<_> = clients.iter().filter(|c| c.eligible()).map(|c| c.duration).collect();
+        durations.sort_unstable();
+        let mut oort = Self {
+            records: clients
+                .iter()
+                .map(|c| Record { duration: c.duration, times_heard: 0, exploited: false })
+                .collect(),
+            exploration: config.exploration,
+            unexplored: durations.len(),
+            pacer: Pacer::new(&config),
+            overused: Vec::new(),
+            blacklist: Vec::new(),
+            total_reward: arms.iter().map(|arm| arm.reward).sum(),
+            rewards: Vec::new(),
+            config,
+            arms,
+            durations,
+        };
+        oort.set_speeds();
+        oort
+    }
+
+    fn set_speeds(&mut self) {
+        let preferred = self.durations[rank(self.durations.len(), self.pacer.threshold, 100.0)].seconds();
+        for (arm, record) in self.arms.iter_mut().zip(&self.records) {
+            let ratio = preferred / record.duration.seconds();
+            arm.speed = if ratio < 1.0 { libm::pow(ratio, self.config.penalty) as f32 } else { 1.0 };
+        }
+    }
+
+    /// The available clients that are not blacklisted, or all of them if the round could not go on otherwise.
+    fn candidates<'a>(&self, request: &Request<'a>) -> Cow<'a, [ClientId]> {
+        if self.blacklist.is_empty() {
+            return request.available.into();
+        }
+        let allowed = without(request.available, &self.blacklist);
+        if allowed.is_empty() && request.must_pick { request.available.into() } else { allowed.into() }
+    }
+
+    /// The scores of the explored `candidates`, when `rounds` rounds have closed.
+    fn scores(&mut self, candidates: &[ClientId], rounds: u32) -> Vec<(f64, ClientId)> {
+        let mut scores = Vec::new();
+        let (mut low, mut high) = (f64::INFINITY, 0.0);
+        self.rewards.clear();
+        self.rewards.extend(candidates.iter().map(|&client| {
+            let arm = self.arms[client.index()];
+            if arm.heard_in > 0 {
+                scores.push((0.0, client));
+            }
+            low = if arm.reward < low { arm.reward } else { low };
+            high = if arm.reward > high { arm.reward } else { high };
+            arm.reward
+        }));
+        let clip_rank = rank(candidates.len(), self.config.clip_quantile, 1.0);
+        // Rewards are never negative, so their bits sort as they do.
+        let clip = *self.rewards.select_nth_unstable_by_key(clip_rank, |reward| reward.to_bits()).1;
+        let low = 0.999 * low;
+        let range = (high - low).max(f64::MIN_POSITIVE);
+        let doubt = 0.1 * libm::log(rounds.into());
+        for (score, client) in &mut scores {
+            let arm = self.arms[client.index()];
+            let uncertainty = (doubt / f64::from(arm.heard_in)).sqrt();
+            *score = ((arm.reward.min(clip) - low) / range + uncertainty) * f64::from(arm.speed);
+        }
+        scores
+    }
+
+    fn exploit(&self, mut scores: Vec<(f64, ClientId)>, count: usize, rng: &mut Rng) -> Vec<ClientId> {
+        let mut best = Best::new(count + 1);
+        scores.iter().for_each(|&(score, client)| best.offer(score, client));
+        if let Some(&(runner_up, _)) = best.into_vec().get(count) {
+            scores.retain(|&(score, _)| score >= self.config.cut_off * runner_up);
+        }
+        draw::weighted(&scores, count, rng)
+    }
+
+    fn explore(&self, candidates: &[ClientId], count: usize, rng: &mut Rng) -> Vec<ClientId> {
+        let mut best = Best::new((self.config.window * count as f64) as usize);
+        for &client in candidates {
+            let arm = self.arms[client.index()];
+            if arm.heard_in == 0 {
+                best.offer(arm.reward * f64::from(arm.speed), client);
+            }
+        }
+        draw::weighted(&best.into_vec(), count, rng)
+    }
+
+    fn hear(&mut self, client: ClientId, round: u32, reward: Option<f64>) {
+        let (arm, record) = (&mut self.arms[client.index()], &mut self.records[client.index()]);
+        if let Some(reward) = reward {
+            self.total_reward += reward - arm.reward;
+            arm.reward = reward;
+        }
+        self.unexplored -= usize::from(arm.heard_in == 0);
+        arm.heard_in = round;
+        if Some(record.times_heard) == self.config.blacklist_after {
+            self.overused.push(client);
+        }
+        record.times_heard += 1;
+    }
+
+    fn set_blacklist(&mut self) {
+        let room = (BLACKLIST_SHARE * self.durations.len() as f64) as usize;
+        self.blacklist.clone_from(&self.overused);
+        if room < self.blacklist.len() {
+            self.blacklist.select_nth_unstable_by_key(room, |c| (Reverse(self.records[c.index()].times_heard), *c));
+            self.blacklist.truncate(room);
+        }
+        self.blacklist.sort_unstable();
+    }
+}
+
+impl Sampler for Oort {
+    fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
+        let candidates = self.candidates(request);
+        let count = request.count;
+        if request.round == 1 || candidates.is_empty() {
+            return draw::uniform(&candidates, count, rng);
+        }
+        self.exploration = (self.exploration * self.config.exploration_decay).max(self.config.exploration_min);
+        let exploration = if self.unexplored == 0 { 0.0 } else { self.exploration };
+
+        let scores = self.scores(&candidates, request.round - 1);
+        // The small term keeps a product that is whole on paper, such as 10 × (1 − 0.9), from rounding down.
+        let mut picked = self.exploit(scores, (count as f64 * (1.0 - exploration) + 1e-9) as usize, rng);
+        let exploited = picked.len();
+        picked.extend(self.explore(&candidates, count - exploited, rng));
+        if picked.len() < count {
+            let mut taken = picked.clone();
+            taken.sort_unstable();
+            picked.extend(draw::uniform(&without(&candidates, &taken), count - taken.len(), rng));
+        }
+        for (place, client) in picked.iter().enumerate() {
+            self.records[client.index()].exploited = place < exploited;
+        }
+        picked
+    }
+
+    fn observe(&mut self, round: u32, feedback: &[Feedback]) {
+        let (mut exploited_reward, mut exploited) = (0.0, 0.0);
+        for entry in feedback {
+            match entry.outcome {
+                Outcome::Aggregated | Outcome::Pruned => self.hear(entry.client, round, entry.utility),
+                // Left unexplored, it would stay at the head of the queue and diverge again.
+                Outcome::Diverged => self.hear(entry.client, round, Some(0.0)),
+                Outcome::Dropped | Outcome::Unfinished => continue,
+            }
+            if self.records[entry.client.index()].exploited {
+                exploited_reward += self.arms[entry.client.index()].reward;
+                exploited += 1.0;
+            }
+        }
+        let threshold = self.pacer.threshold;
+        self.pacer.observe(&self.config, round, exploited_reward / f64::max(exploited, 1.0));
+        if self.pacer.threshold != threshold {
+            self.set_speeds();
+        }
+        self.set_blacklist();
+    }
+
+    fn mean_reward(&self) -> Option<f64> {
+        let left_out: f64 = self.blacklist.iter().map(|client| self.arms[client.index()].reward).sum();
+        Some((self.total_reward - left_out).max(0.0) / (self.durations.len() - self.blacklist.len()) as f64)
+    }
+}
+
+/// The position of the quantile `part / whole` among `len` sorted values.
+fn rank(len: usize, part: f64, whole: f64) -> usize {
+    ((len as f64 * part / whole) as usize).min(len - 1)
+}
+
+/// `clients` less `excluded`, both in rising order.
+fn without(clients: &[ClientId], excluded: &[ClientId]) -> Vec<ClientId> {
+    let mut excluded = excluded.iter().peekable();
+    let keep = |client: &ClientId| {
+        while excluded.next_if(|&other| other < client).is_some() {}
+        excluded.peek() != Some(&client)
+    };
+    clients.iter().copied().filter(keep).collect()
+}
