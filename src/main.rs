@@ -1,1 +1,42 @@
-fn main() {}
+//! The `fedclock` command: arguments, config loading and wiring. The algorithms live in the other crates.
+
+mod cli;
+mod config;
+mod plot;
+mod progress;
+mod run;
+
+use clap::Parser;
+use cli::{Cli, Command};
+use fedclock_base::{Error, Result};
+use std::io::Write;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = [tracing::Level::WARN, tracing::Level::INFO, tracing::Level::DEBUG][usize::from(cli.verbose.min(2))];
+    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| progress::Stderr).init();
+    // A local learner's aggregator reports its errors, once.
+    let silent = matches!(&cli.command, Command::Learner(args) if args.local);
+    let result = match cli.command {
+        Command::Run(args) => run::run(&args, cli.verbose),
+        Command::Aggregator(args) => run::aggregator(&args),
+        Command::Learner(args) => run::learner(&args),
+        Command::Plot(args) => plot::plot(&args),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if !silent {
+        progress::note(format_args!("error: {error}"));
+    }
+    ExitCode::from(if matches!(error, Error::Input(_)) { 2 } else { 1 })
+}
+
+/// Prints a result. A reader that has gone, as `head` does, is no error.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::writing("standard output".as_ref(), cause))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,1 +1,18 @@
+//! The aggregator: it keeps the virtual clock and the global model, hands accepted updates to learners to compute, and
+//! writes the run directory. It learns client sizes and tensor names from the learners and knows nothing of layers.
 
+mod engine;
+mod evaluation;
+mod experiment;
+mod optimizer;
+mod pool;
+mod run;
+mod rundir;
+
+pub use engine::RoundConfig;
+pub use evaluation::Evaluation;
+pub use experiment::{EvalConfig, Experiment, StopConfig};
+pub use optimizer::ServerConfig;
+pub use pool::{Learners, Traffic};
+pub use run::{Conclusion, Event, Progress, Stop, run};
+pub use rundir::{Destination, Tally, Timing};

@@ -4,11 +4,13 @@
 mod error;
 mod ids;
 mod input;
+mod machine;
 mod random;
 mod time;
 
 pub use error::{Error, Invalid, Result, check};
 pub use ids::{ClientId, IdKey};
 pub use input::{Input, digest, read_input, read_text};
+pub use machine::{Hardware, Machine, cores};
 pub use random::{Purpose, Rng, stream};
 pub use time::VirtualTime;

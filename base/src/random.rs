@@ -19,8 +19,7 @@ pub enum Purpose {
     SyntheticSizes = 10,
     SyntheticClient = 11,
     SyntheticSample = 12,
-    SyntheticTest = 13,
-    StandIn = 14,
+    StandIn = 13,
 }
 
 /// The stream for one seed, purpose and key, such as `[round, 0]` or `[client, launch]`.

@@ -13,6 +13,7 @@ pub use capacity::Capacity;
 use fedclock_base::{ClientId, Error, Input, Invalid, Result, VirtualTime, check};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// The value of `capacity` or `availability` that asks for the generator.
 const GENERATED: &str = "generated";
@@ -94,7 +95,7 @@ impl Profiles {
     pub fn into_fleet(self, seed: u64, clients: usize, parameters: usize) -> Fleet {
         Fleet {
             capacities: self.capacities.unwrap_or_else(|| generate::capacities(seed, clients)),
-            availability: self.availability.unwrap_or_else(|| generate::availability(seed, clients)),
+            availability: self.availability.unwrap_or_else(|| generate::availability(seed, clients)).into(),
             model_kbit: self.config.model_kbit.unwrap_or(parameters as f64 * 32.0 / 1000.0),
             config: self.config,
         }
@@ -105,7 +106,7 @@ impl Profiles {
 pub struct Fleet {
     config: ProfilesConfig,
     capacities: Vec<Capacity>,
-    availability: Availability,
+    availability: Arc<Availability>,
     model_kbit: f64,
 }
 
@@ -118,8 +119,8 @@ impl Fleet {
         self.model_kbit
     }
 
-    pub fn into_availability(self) -> Availability {
-        self.availability
+    pub fn availability(&self) -> &Arc<Availability> {
+        &self.availability
     }
 
     /// How long `client` takes to fetch the model, process `samples` and send its update: at least a microsecond.

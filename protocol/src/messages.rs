@@ -45,6 +45,8 @@ pub enum ToAggregator {
     },
     Ready(Summary),
     Described(Box<Description>),
+    /// The answer to `Model`.
+    Stored,
     /// `sum` is Σ weight × delta over the block, in the order of [`crate::SumTree`]. `reports` has one entry per job,
     /// nil where the job diverged; such a job adds nothing to the sum.
     Trained {
@@ -72,7 +74,8 @@ pub struct Summary {
     pub digest: String,
     /// The back end and the kind of processor. Learners that differ here round differently.
     pub device: String,
-    pub threads: u32,
+    /// How many jobs it runs side by side: its threads, on a CPU.
+    pub width: u32,
     pub clients: u32,
     pub parameters: u32,
     pub test_samples: u32,

@@ -63,9 +63,14 @@ impl<T: AsyncRead> Receiver<T> {
             .map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, format!("unreadable message: {cause}")))
     }
 
-    /// Bytes that have come in, the start of an unfinished frame included.
+    /// The size of all the frames received so far.
     pub fn bytes_received(&self) -> u64 {
-        self.consumed + self.frames.read_buffer().len() as u64
+        self.consumed
+    }
+
+    /// How much of the next frame has come, which shows that a slow peer is not a silent one.
+    pub fn bytes_pending(&self) -> usize {
+        self.frames.read_buffer().len()
     }
 }
 

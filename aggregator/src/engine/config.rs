@@ -1,0 +1,73 @@
+use fedclock_base::{Invalid, VirtualTime, check};
+use fedclock_protocol::MAX_CLIENTS;
+use serde::{Deserialize, Serialize};
+
+/// The `[round]` section.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RoundConfig {
+    mode: Mode,
+    pub(super) participants: usize,
+    overcommit: f64,
+    pub(super) staleness: u32,
+    pub(super) late: Late,
+    pub(super) stale_exponent: f64,
+    pub(super) divide_by: DivideBy,
+    pub(super) deadline_s: Option<f64>,
+    pub(super) resample_every: u32,
+    pub(super) fixed_clients: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Rounds,
+}
+
+/// What happens to work that is still running at the staleness bound.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Late {
+    Prune,
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum DivideBy {
+    Weights,
+    Discounted,
+}
+
+impl Default for RoundConfig {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Rounds,
+            participants: 10,
+            overcommit: 1.3,
+            staleness: 0,
+            late: Late::Prune,
+            stale_exponent: 0.5,
+            divide_by: DivideBy::Weights,
+            deadline_s: None,
+            resample_every: 1,
+            fixed_clients: false,
+        }
+    }
+}
+
+impl RoundConfig {
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        check::between("round.participants", self.participants, 1, MAX_CLIENTS)?;
+        check::between("round.overcommit", self.overcommit, 1.0, 1000.0)?;
+        check::between("round.staleness", self.staleness, 0, 1000)?;
+        check::between("round.stale_exponent", self.stale_exponent, 0.0, 10.0)?;
+        check::between("round.deadline_s", self.deadline_s.unwrap_or(1.0), 1e-6, VirtualTime::LIMIT_S)?;
+        check::between("round.resample_every", self.resample_every, 1, 1_000_000_000)
+    }
+
+    /// How many clients a round launches. The small term rounds a half on paper, such as 50 × 1.15, up.
+    pub(super) fn cohort_size(&self) -> usize {
+        (self.participants as f64 * self.overcommit + 1e-7).round() as usize
+    }
+}

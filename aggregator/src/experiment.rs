@@ -1,0 +1,73 @@
+use crate::{RoundConfig, ServerConfig};
+use fedclock_base::{Invalid, VirtualTime, check};
+use fedclock_profiles::ProfilesConfig;
+use fedclock_sampler::SamplerConfig;
+use serde::{Deserialize, Serialize};
+
+const MAX_ROUNDS: u32 = 1_000_000_000;
+
+/// Everything that decides a run's results. Start from the default and set the fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Experiment {
+    pub name: String,
+    pub seed: u64,
+    pub rounds: u32,
+    pub round: RoundConfig,
+    pub sampler: SamplerConfig,
+    pub server: ServerConfig,
+    pub profiles: ProfilesConfig,
+    pub eval: EvalConfig,
+    pub stop: StopConfig,
+    /// The learners' part of the config, which the aggregator passes on unread.
+    pub learner_settings: String,
+    /// The whole config, for the run directory.
+    pub config_text: String,
+    /// The names of the data and the model, for the histories.
+    pub data_set: String,
+    pub model: String,
+}
+
+impl Experiment {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check::between("rounds", self.rounds, 0, MAX_ROUNDS)?;
+        self.round.validate()?;
+        self.sampler.validate()?;
+        self.server.validate()?;
+        self.profiles.validate()?;
+        check::between("eval.every", self.eval.every, 1, MAX_ROUNDS)?;
+        check::positive("stop.clock_s", self.stop.clock_s.unwrap_or(1.0))?;
+        check::positive("stop.wall_s", self.stop.wall_s.unwrap_or(1.0))?;
+        check::between("stop.top_1", self.stop.top_1.unwrap_or(0.0), 0.0, 100.0)
+    }
+}
+
+/// The `[eval]` section.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EvalConfig {
+    pub(crate) every: u32,
+    pub(crate) per_client: bool,
+}
+
+impl Default for EvalConfig {
+    fn default() -> Self {
+        Self { every: 10, per_client: false }
+    }
+}
+
+/// The `[stop]` section: reasons to end before `rounds`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StopConfig {
+    clock_s: Option<f64>,
+    pub(crate) top_1: Option<f64>,
+    pub(crate) wall_s: Option<f64>,
+}
+
+impl StopConfig {
+    /// Whether a round that closed at `clock` is the last.
+    pub(crate) fn out_of_clock(&self, clock: VirtualTime) -> bool {
+        self.clock_s.is_some_and(|limit| clock.seconds() >= limit)
+    }
+}

@@ -1,0 +1,282 @@
+//! Drives one experiment: the engine schedules, the learners compute, the optimiser steps, the files are written.
+
+use crate::engine::{self, Engine, Update};
+use crate::optimizer::Optimizer;
+use crate::pool::Pool;
+use crate::rundir::{History, Manifest, RunDir, Status, Tables, TimingTable, write_clients};
+use crate::{Destination, Evaluation, Experiment, Learners, Tally, Timing, Traffic};
+use fedclock_base::{Error, Result, VirtualTime};
+use fedclock_profiles::Profiles;
+use fedclock_protocol::{Description, Job, Packed, Summary, TensorInfo};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// What a run tells its caller as it goes.
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The learners have loaded the data and the run directory exists.
+    #[non_exhaustive]
+    Started { dir: &'a Path, summary: &'a Summary, learners: usize },
+    /// A round has closed. Round 0 is the first evaluation.
+    Round(&'a Progress),
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    pub round: u32,
+    pub clock: VirtualTime,
+    /// The latest evaluation, which may be from an earlier round.
+    pub evaluation: Option<Evaluation>,
+    /// Over all rounds so far.
+    pub tally: Tally,
+    /// These two cover this round alone, and the traffic leaves its evaluation out.
+    pub timing: Timing,
+    pub traffic: Traffic,
+}
+
+/// Why a run ended.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Stop {
+    Rounds,
+    Clock,
+    Target,
+    Wall,
+    Cancelled,
+    Diverged(String),
+    Failed(String),
+}
+
+impl Stop {
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Rounds => "ran all its rounds",
+            Self::Clock => "reached stop.clock_s",
+            Self::Target => "reached stop.top_1",
+            Self::Wall => "reached stop.wall_s",
+            Self::Cancelled => "was interrupted",
+            Self::Diverged(reason) | Self::Failed(reason) => reason,
+        }
+    }
+
+    fn status(&self) -> Status {
+        match self {
+            Self::Rounds | Self::Clock | Self::Target => Status::Finished,
+            Self::Wall | Self::Cancelled => Status::Interrupted,
+            Self::Diverged(_) => Status::Diverged,
+            Self::Failed(_) => Status::Failed,
+        }
+    }
+}
+
+/// How a run that got as far as its directory ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Conclusion {
+    pub dir: PathBuf,
+    pub stop: Stop,
+    pub progress: Progress,
+    pub best: Option<Evaluation>,
+    pub wall_s: f64,
+}
+
+/// Runs `experiment` to its end or until `cancel`. No local learner outlives the call.
+pub async fn run(
+    experiment: &Experiment,
+    learners: Learners,
+    destination: &Destination,
+    cancel: &CancellationToken,
+    mut observe: impl FnMut(Event),
+) -> Result<Conclusion> {
+    let began = Instant::now();
+    experiment.validate()?;
+    destination.check()?;
+    let profiles = Profiles::load(&experiment.profiles)?;
+    let mut pool = Pool::start(learners, &experiment.learner_settings)?;
+    let conclusion = async {
+        let described = cancel.run_until_cancelled(pool.describe()).await;
+        let (summary, description) =
+            described.ok_or_else(|| Error::Run("interrupted before the run began".into()))??;
+        let mut run = Run::new(experiment, &mut pool, description, profiles, destination, began)?;
+        (run.manifest.device, run.manifest.learners) = (summary.device.clone(), run.pool.learners());
+        run.manifest.write(&run.dir)?;
+        observe(Event::Started { dir: run.dir.path(), summary: &summary, learners: run.manifest.learners });
+        let stop = cancel.run_until_cancelled(run.rounds(&mut observe)).await.unwrap_or(Ok(Stop::Cancelled));
+        run.conclude(stop.unwrap_or_else(|error| Stop::Failed(error.to_string())))
+    }
+    .await;
+    pool.stop().await;
+    conclusion
+}
+
+struct Run<'a> {
+    experiment: &'a Experiment,
+    pool: &'a mut Pool,
+    engine: Engine,
+    optimizer: Optimizer,
+    weights: Arc<Packed<f32>>,
+    tensors: Vec<TensorInfo>,
+    /// Each test sample's client, if evaluations report on clients.
+    test_clients: Vec<u32>,
+    progress: Progress,
+    began: Instant,
+    dir: RunDir,
+    manifest: Manifest,
+    tables: Tables,
+    timings: TimingTable,
+    history: History,
+}
+
+impl<'a> Run<'a> {
+    fn new(
+        experiment: &'a Experiment,
+        pool: &'a mut Pool,
+        description: Description,
+        profiles: Profiles,
+        destination: &Destination,
+        began: Instant,
+    ) -> Result<Self> {
+        let mut manifest = Manifest::new(experiment);
+        manifest.inputs = [&description.inputs, profiles.inputs()].concat();
+        let fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), description.weights.len());
+        (manifest.parameters, manifest.model_kbit) = (description.weights.len(), fleet.model_kbit());
+        let clients = engine::clients(&description, &fleet)?;
+        let engine = Engine::new(experiment, clients, fleet.availability().clone())?;
+        if experiment.eval.per_client && description.test_clients.is_empty() {
+            tracing::warn!("eval.per_client has no effect, since the test data names no clients");
+        }
+
+        let dir = RunDir::create(destination, &experiment.name, &experiment.config_text)?;
+        write_clients(&dir, &description, engine.clients(), &fleet)?;
+        let weights = Arc::new(description.weights);
+        pool.publish(0, 1, &weights);
+        Ok(Self {
+            optimizer: Optimizer::new(&experiment.server),
+            tensors: description.tensors,
+            test_clients: if experiment.eval.per_client { description.test_clients.0 } else { Vec::new() },
+            progress: Progress::default(),
+            tables: Tables::create(&dir, description.client_ids)?,
+            timings: TimingTable::create(&dir)?,
+            history: History::new(experiment),
+            experiment,
+            pool,
+            engine,
+            weights,
+            began,
+            dir,
+            manifest,
+        })
+    }
+
+    async fn rounds(&mut self, observe: &mut impl FnMut(Event)) -> Result<Stop> {
+        let Experiment { rounds, eval, stop, .. } = self.experiment;
+        loop {
+            let Progress { round, clock, .. } = self.progress;
+            let mut end =
+                (round == *rounds).then_some(Stop::Rounds).or(stop.out_of_clock(clock).then_some(Stop::Clock));
+            if end.is_some() || round.is_multiple_of(eval.every) {
+                let top_1 = self.evaluate().await?;
+                end = stop.top_1.filter(|&target| top_1 >= target).map(|_| Stop::Target).or(end);
+            }
+            if round > 0 {
+                self.timings.write(round, &self.progress.timing)?;
+            }
+            self.history.write_if_due(&self.dir)?;
+            observe(Event::Round(&self.progress));
+            // The wall clock adds no evaluation, so an interrupted run's files are the start of a whole run's.
+            let out_of_time = stop.wall_s.is_some_and(|limit| self.began.elapsed().as_secs_f64() >= limit);
+            if let Some(end) = end.or(out_of_time.then_some(Stop::Wall)) {
+                return Ok(end);
+            }
+            // A round with no update waits for nothing, and signals and heartbeats still need their turn.
+            tokio::task::yield_now().await;
+            if let Some(cause) = self.round().await? {
+                let advice = "lower the learning rate or set client.clip_norm";
+                return Ok(Stop::Diverged(format!("diverged in round {}: {cause}; {advice}", round + 1)));
+            }
+        }
+    }
+
+    /// Plays one round. Returns the symptom if it diverged.
+    async fn round(&mut self) -> Result<Option<&'static str>> {
+        let mut mark = Instant::now();
+        let mut lap = || std::mem::replace(&mut mark, Instant::now()).elapsed().as_secs_f64();
+        self.pool.take_traffic();
+        let scheduled = self.engine.schedule()?;
+        let job = |&Update { launch, weight }| {
+            let version = self.pool.version_for(launch.round);
+            Job { client: launch.client.0, launch: launch.number, round: launch.round, version, weight }
+        };
+        let jobs: Vec<Job> = scheduled.updates.iter().map(job).collect();
+        let mut timing = Timing { schedule_s: lap(), ..Timing::default() };
+
+        let (sum, reports) = self.pool.train(&jobs).await?;
+        timing.train_s = lap();
+        let round = self.engine.settle(scheduled, &reports);
+        timing.schedule_s += lap();
+
+        let mut symptom = (!jobs.is_empty()).then_some("no client's update was finite");
+        if round.divisor > 0.0 {
+            self.optimizer.step(&mut Arc::make_mut(&mut self.weights).0, &sum, round.divisor);
+            symptom = (!self.is_finite()).then_some("the global model is no longer finite");
+            let oldest_launch = self.engine.in_flight().first().map_or(round.number + 1, |launch| launch.round);
+            self.pool.publish(round.number, oldest_launch, &self.weights);
+        }
+        timing.step_s = lap();
+
+        self.tables.write_round(&round)?;
+        tracing::debug!(round = round.number, clock = %round.clock, updates = jobs.len(), loss = round.train_loss, "closed");
+        timing.write_s = lap();
+        self.progress.tally.count(&round);
+        self.progress = Progress {
+            round: round.number,
+            clock: round.clock,
+            timing,
+            traffic: self.pool.take_traffic(),
+            ..self.progress
+        };
+        Ok(symptom)
+    }
+
+    /// Returns the top-1 accuracy.
+    async fn evaluate(&mut self) -> Result<f64> {
+        let began = Instant::now();
+        let scores = self.pool.evaluate().await?;
+        let evaluation = Evaluation::new(self.progress.round, self.progress.clock, &scores, &self.test_clients);
+        self.history.push(evaluation);
+        (self.progress.evaluation, self.progress.timing.eval_s) = (Some(evaluation), began.elapsed().as_secs_f64());
+        Ok(evaluation.top_1)
+    }
+
+    fn is_finite(&self) -> bool {
+        self.weights.iter().fold(true, |finite, weight| finite & weight.is_finite())
+    }
+
+    /// Writes all that can be written, even after a failure, and the manifest last.
+    fn conclude(mut self, mut stop: Stop) -> Result<Conclusion> {
+        let ran_its_course = matches!(stop.status(), Status::Finished | Status::Diverged);
+        let written = [
+            self.history.write(&self.dir),
+            if ran_its_course { self.tables.write_unfinished(&self.engine.in_flight()) } else { Ok(()) },
+            if self.is_finite() { self.dir.write_model(&self.tensors, &self.weights) } else { Ok(()) },
+        ];
+        if let Some(error) = written.into_iter().find_map(Result::err) {
+            stop = Stop::Failed(error.to_string());
+        }
+        let wall_s = self.began.elapsed().as_secs_f64();
+        (self.manifest.status, self.manifest.reason) = (stop.status(), Some(stop.reason().to_owned()));
+        (self.manifest.rounds, self.manifest.clock) = (self.progress.round, self.progress.clock.seconds());
+        self.manifest.wall_s = wall_s;
+        self.manifest.write(&self.dir)?;
+        let best = self
+            .history
+            .points()
+            .iter()
+            .copied()
+            .reduce(|best, next| if next.top_1 > best.top_1 { next } else { best });
+        Ok(Conclusion { dir: self.dir.path().to_owned(), stop, progress: self.progress, best, wall_s })
+    }
+}

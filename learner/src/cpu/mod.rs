@@ -1,0 +1,154 @@
+//! The CPU back end. A thread takes whole clients and reuses its buffers; the vector width is chosen at run time.
+
+mod buffer;
+mod conv;
+mod kernels;
+mod linear;
+mod network;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod unweighted;
+mod worker;
+
+use crate::workload::Workload;
+use crate::{Trained, Trainer};
+use buffer::Buffer;
+use fedclock_base::Result;
+use fedclock_protocol::{Added, Job, SumTree};
+use kernels::vectorized;
+use pulp::Simd;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+use worker::{EVALUATION_BATCH, Worker};
+
+/// A trainer on the widest vectors that this processor has.
+pub(crate) fn trainer(workload: Arc<Workload>, threads: usize) -> Box<dyn Trainer> {
+    struct Build(Arc<Workload>, usize);
+    impl pulp::WithSimd for Build {
+        type Output = Box<dyn Trainer>;
+        fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+            Box::new(CpuTrainer::new(simd, self.0, self.1))
+        }
+    }
+    pulp::Arch::new().dispatch(Build(workload, threads))
+}
+
+/// The name of the vector instructions that hold `lanes` floats.
+fn instructions(lanes: usize) -> &'static str {
+    match lanes {
+        16 => "AVX-512",
+        8 => "AVX2",
+        4 => "NEON",
+        _ => "no vector instructions",
+    }
+}
+
+struct CpuTrainer<S> {
+    simd: S,
+    workload: Arc<Workload>,
+    threads: usize,
+    /// Made as they are first needed.
+    workers: Vec<Worker<S>>,
+    /// Where each parameter of the flat model lies in the networks' own layout.
+    positions: Vec<u32>,
+    versions: BTreeMap<u32, Buffer>,
+    /// Model-sized buffers that are free.
+    spare: Mutex<Vec<Buffer>>,
+}
+
+impl<S: Simd> CpuTrainer<S> {
+    fn new(simd: S, workload: Arc<Workload>, threads: usize) -> Self {
+        let worker = Worker::new(simd, &workload);
+        let positions = worker.network.positions();
+        Self {
+            simd,
+            workload,
+            threads,
+            workers: vec![worker],
+            positions,
+            versions: BTreeMap::new(),
+            spare: Mutex::default(),
+        }
+    }
+
+    /// Calls `work` on every item. Threads take the next item as they come free.
+    fn share<T>(
+        &mut self,
+        items: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(&Self, &mut Worker<S>, T) + Sync,
+    ) {
+        let mut workers = std::mem::take(&mut self.workers);
+        let threads = self.threads.min(items.len());
+        workers.resize_with(workers.len().max(threads), || Worker::new(self.simd, &self.workload));
+        let items = Mutex::new(items);
+        let next = || lock(&items).next();
+        let run = |worker: &mut Worker<S>| std::iter::from_fn(next).for_each(|item| work(self, worker, item));
+        std::thread::scope(|scope| {
+            let (own, others) = workers[..threads].split_first_mut().expect("there is at least one item");
+            for worker in others {
+                scope.spawn(|| run(worker));
+            }
+            run(own);
+        });
+        self.workers = workers;
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("another thread panicked")
+}
+
+impl<S: Simd> Trainer for CpuTrainer<S> {
+    fn device(&self) -> String {
+        format!("cpu ({})", instructions(S::F32_LANES))
+    }
+
+    fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()> {
+        // An old version's padding is still zero, so its buffer can be used again.
+        let old = self.versions.extract_if(..oldest, |_, _| true).last();
+        let mut buffer = old.map_or_else(|| Buffer::zeros(self.workers[0].network.weights_len()), |(_, buffer)| buffer);
+        let target = &mut buffer[..];
+        self.positions.iter().zip(weights).for_each(|(&at, &weight)| target[at as usize] = weight);
+        self.versions.insert(version, buffer);
+        Ok(())
+    }
+
+    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
+        let mut reports = vec![None; jobs.len()];
+        let tree = Mutex::new(SumTree::new(jobs.len()));
+        let total = Mutex::new(Vec::new());
+        self.share(jobs.iter().zip(&mut reports).enumerate(), |this, worker, (place, (job, report))| {
+            let start = &this.versions[&job.version];
+            let mut sum = lock(&this.spare).pop().unwrap_or_else(|| Buffer::zeros(start.len()));
+            *report = worker.train(&this.workload, job, start, &mut sum);
+            let mut block = place..place + 1;
+            loop {
+                let added = lock(&tree).add(block, sum);
+                match added {
+                    Added::Kept => return,
+                    Added::Pair { sums: [mut kept, other], parent } => {
+                        vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
+                        lock(&this.spare).push(other);
+                        (block, sum) = (parent, kept);
+                    }
+                    Added::Total(sum) => {
+                        let values = &sum[..];
+                        *lock(&total) = this.positions.iter().map(|&at| values[at as usize]).collect();
+                        return lock(&this.spare).push(sum);
+                    }
+                }
+            }
+        });
+        Ok(Trained { sum: std::mem::take(&mut lock(&total)), reports })
+    }
+
+    fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
+        let mut scores = vec![(0.0, 0); samples.len()];
+        self.share(scores.chunks_mut(EVALUATION_BATCH).enumerate(), |this, worker, (batch, scores)| {
+            worker.evaluate(&this.workload, &this.versions[&version], samples.start + batch * EVALUATION_BATCH, scores);
+        });
+        Ok(scores)
+    }
+}

@@ -1,0 +1,102 @@
+//! One thread's training and evaluation.
+
+use super::buffer::Buffer;
+use super::kernels::vectorized;
+use super::network::Network;
+use super::stage::Step;
+use crate::ClientConfig;
+use crate::workload::Workload;
+use fedclock_protocol::{Job, Report};
+use pulp::Simd;
+
+/// Test samples in one forward pass.
+pub(super) const EVALUATION_BATCH: usize = 32;
+
+pub(super) struct Worker<S> {
+    simd: S,
+    pub(super) network: Network<S>,
+    /// Both are empty under plain SGD, which steps inside the backward pass.
+    gradient: Buffer,
+    velocity: Buffer,
+    losses: Vec<f32>,
+}
+
+impl<S: Simd> Worker<S> {
+    pub(super) fn new(simd: S, workload: &Workload) -> Self {
+        let network = Network::new(simd, &workload.model, workload.largest_batch.max(EVALUATION_BATCH));
+        let gradient = Buffer::zeros(if workload.client.is_plain_sgd() { 0 } else { network.weights_len() });
+        Self { simd, network, velocity: gradient.clone(), gradient, losses: Vec::new() }
+    }
+
+    /// Trains `job` from `start`, and leaves its weight × its delta in `weights`: zeros if it diverged.
+    pub(super) fn train(
+        &mut self,
+        workload: &Workload,
+        job: &Job,
+        start: &[f32],
+        weights: &mut [f32],
+    ) -> Option<Report> {
+        let task = workload.task(job);
+        weights.copy_from_slice(start);
+        self.velocity.fill(0.0);
+        self.losses.clear();
+        for (index, rows) in task.rows.chunks(task.batch).enumerate() {
+            let step = Step { dropout_key: task.dropout_key, index };
+            self.network.forward(weights, &workload.data, &task.samples, rows, Some(step));
+            for (sample, &row) in rows.iter().enumerate() {
+                self.losses.push(self.network.loss(sample, task.samples.labels[row as usize], rows.len()));
+            }
+            if workload.client.is_plain_sgd() {
+                self.network.backward(rows.len(), weights, None, -task.rate);
+            } else {
+                self.network.backward(rows.len(), weights, Some(&mut self.gradient), 1.0);
+                self.step(&workload.client, task.rate, start, weights);
+            }
+        }
+        let finite = vectorized!(self.simd, {
+            weights.iter_mut().zip(start).fold(true, |finite, (weight, start)| {
+                *weight = (*weight - start) * job.weight;
+                finite & weight.is_finite()
+            })
+        });
+        let report = task.report(&self.losses).filter(|_| finite);
+        if report.is_none() {
+            weights.fill(0.0);
+        }
+        report
+    }
+
+    /// PyTorch's SGD with the FedProx term. It leaves the gradient zero for the next step.
+    fn step(&mut self, config: &ClientConfig, rate: f32, start: &[f32], weights: &mut [f32]) {
+        let [momentum, decay, mu] = [config.momentum, config.weight_decay, config.proximal_mu].map(|x| x as f32);
+        let clip = config.clip_norm.map_or(1.0, |limit| (limit / (self.gradient_norm() + 1e-6)).min(1.0) as f32);
+        let state = self.gradient.iter_mut().zip(&mut self.velocity[..]);
+        vectorized!(self.simd, {
+            for ((weight, start), (gradient, velocity)) in weights.iter_mut().zip(start).zip(state) {
+                *velocity = momentum * *velocity + (clip * *gradient + decay * *weight + mu * (*weight - start));
+                *weight -= rate * *velocity;
+                *gradient = 0.0;
+            }
+        })
+    }
+
+    fn gradient_norm(&self) -> f64 {
+        let mut sums = [0.0; 16];
+        vectorized!(self.simd, {
+            for chunk in self.gradient.chunks(sums.len()) {
+                sums.iter_mut().zip(chunk).for_each(|(sum, &g)| *sum += f64::from(g) * f64::from(g));
+            }
+        });
+        sums.iter().sum::<f64>().sqrt()
+    }
+
+    /// Scores the test samples from `first` on, at most [`EVALUATION_BATCH`] of them.
+    pub(super) fn evaluate(&mut self, workload: &Workload, weights: &[f32], first: usize, scores: &mut [(f32, u8)]) {
+        let test = &workload.data.test;
+        let rows: Vec<u32> = (first as u32..).take(scores.len()).collect();
+        self.network.forward(weights, &workload.data, test, &rows, None);
+        for (sample, (score, &label)) in scores.iter_mut().zip(&test.labels[first..]).enumerate() {
+            *score = (self.network.loss(sample, label, 1), self.network.rank(sample, label));
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Where samples come from, and which client holds which.
+
+mod config;
+mod idx;
+mod npz;
+mod partition;
+mod samples;
+mod synthetic;
+
+pub use config::DataConfig;
+pub(crate) use samples::{Features, Samples, Shape};
+
+use config::{Normalize, Source};
+use fedclock_base::{Error, Input, Invalid, Purpose, Result, stream};
+use fedclock_protocol::MAX_TEST_SAMPLES;
+use rand::seq::SliceRandom;
+use std::borrow::Cow;
+use synthetic::Synthetic;
+
+/// The limit on a data file, and on an array once it is unpacked.
+const LIMIT_MIB: u64 = 16 << 10;
+/// Above this many synthetic samples, counting every label would take longer than most runs.
+const DIVERGENCE_LIMIT: u64 = 2_000_000;
+
+/// What a file reader returns.
+pub(crate) struct Loaded {
+    pub(crate) shape: Shape,
+    pub(crate) train: Samples,
+    pub(crate) test: Samples,
+    pub(crate) owners: Option<Owners>,
+}
+
+/// The clients that the data itself names.
+pub(crate) struct Owners {
+    /// In id order.
+    pub(crate) ids: Vec<String>,
+    /// Each sample's position in `ids`. `test` may be empty.
+    pub(crate) train: Vec<u32>,
+    pub(crate) test: Vec<u32>,
+}
+
+enum Training {
+    /// Client `c` holds the rows `members[starts[c]..starts[c + 1]]`.
+    Stored {
+        samples: Samples,
+        members: Vec<u32>,
+        starts: Vec<usize>,
+    },
+    OnDemand(Synthetic),
+}
+
+pub(crate) struct Dataset {
+    pub(crate) shape: Shape,
+    pub(crate) classes: usize,
+    /// Per channel, `[a, b]` such that the model sees a × stored value + b.
+    pub(crate) scaling: Vec<[f32; 2]>,
+    pub(crate) sizes: Vec<u32>,
+    pub(crate) client_ids: Option<Vec<String>>,
+    /// What evaluations run on: the test set, or the validation set in its place.
+    pub(crate) test: Samples,
+    pub(crate) test_clients: Vec<u32>,
+    training: Training,
+}
+
+impl Dataset {
+    pub(crate) fn load(config: &DataConfig, run_seed: u64, inputs: &mut Vec<Input>) -> Result<Self> {
+        let seed = config.seed.unwrap_or(run_seed);
+        let loaded = match (config.source, &config.path) {
+            (Some(Source::Npz), Some(path)) => npz::read(path, inputs)?,
+            (Some(Source::Mnist | Source::FashionMnist), Some(path)) => idx::read(config.source_name(), path, inputs)?,
+            (Some(Source::Mnist | Source::FashionMnist), None) => {
+                idx::read(config.source_name(), &idx::locate(config.source_name())?, inputs)?
+            }
+            _ => return Self::synthetic(config, seed),
+        };
+        Self::stored(config, seed, loaded)
+    }
+
+    fn synthetic(config: &DataConfig, seed: u64) -> Result<Self> {
+        let source = Synthetic::new(config.synthetic, seed);
+        let (sizes, test, test_clients) = source.split(config.clients, config.validation);
+        let shape = Shape::flat(synthetic::FEATURES);
+        check_test_size(test.len())?;
+        Ok(Self {
+            scaling: scaling(config, shape, &test)?,
+            classes: synthetic::CLASSES,
+            client_ids: None,
+            training: Training::OnDemand(source),
+            shape,
+            sizes,
+            test,
+            test_clients,
+        })
+    }
+
+    pub(crate) fn stored(config: &DataConfig, seed: u64, loaded: Loaded) -> Result<Self> {
+        let Loaded { shape, train, mut test, mut owners } = loaded;
+        let classes = train.labels.iter().chain(&test.labels).max().map_or(0, |&label| label as usize + 1);
+        let mut rows: Vec<u32> = (0..train.len() as u32).collect();
+        if config.validation > 0.0 {
+            rows.shuffle(&mut stream(seed, Purpose::Validation, [0, 0]));
+            let held = rows.split_off(rows.len() - (config.validation * rows.len() as f64).round() as usize);
+            rows.sort_unstable();
+            test = train.select(&held);
+            if let Some(owners) = &mut owners {
+                owners.test = held.iter().map(|&row| owners.train[row as usize]).collect();
+            }
+        }
+        check_test_size(test.len())?;
+        let (clients, mut assigned) = match &owners {
+            Some(owners) => (owners.ids.len(), rows.iter().map(|&row| (owners.train[row as usize], row)).collect()),
+            None => (config.clients, partition::assign(config, seed, rows, &train.labels)),
+        };
+        assigned.sort_unstable();
+        let starts: Vec<usize> =
+            (0..=clients as u32).map(|client| assigned.partition_point(|&(owner, _)| owner < client)).collect();
+        let (client_ids, test_clients) = owners.map_or((None, Vec::new()), |owners| (Some(owners.ids), owners.test));
+        Ok(Self {
+            scaling: scaling(config, shape, &test)?,
+            sizes: starts.array_windows().map(|[start, end]| (end - start) as u32).collect(),
+            training: Training::Stored {
+                samples: train,
+                members: assigned.iter().map(|pair| pair.1).collect(),
+                starts,
+            },
+            shape,
+            classes,
+            client_ids,
+            test,
+            test_clients,
+        })
+    }
+
+    /// Turns positions in a client's data into a table and rows of it.
+    pub(crate) fn client_rows(&self, client: u32, mut order: Vec<u32>) -> (Cow<'_, Samples>, Vec<u32>) {
+        let size = self.sizes[client as usize];
+        match &self.training {
+            Training::Stored { samples, members, starts } => {
+                let members = &members[starts[client as usize]..];
+                order.iter_mut().for_each(|place| *place = members[*place as usize]);
+                (Cow::Borrowed(samples), order)
+            }
+            Training::OnDemand(source) if order.len() < size as usize => {
+                let rows = (0..order.len() as u32).collect();
+                (Cow::Owned(source.samples(order.into_iter().map(|place| (client, place)))), rows)
+            }
+            Training::OnDemand(source) => (Cow::Owned(source.samples((0..size).map(|place| (client, place)))), order),
+        }
+    }
+
+    /// The Jensen–Shannon divergence of each client's labels from all training labels, in bits. NaN for an empty client.
+    pub(crate) fn label_divergence(&self) -> Vec<f32> {
+        let total: u64 = self.sizes.iter().map(|&size| u64::from(size)).sum();
+        if matches!(self.training, Training::OnDemand(_)) && total > DIVERGENCE_LIMIT {
+            return Vec::new();
+        }
+        let mut labels = Vec::new();
+        for (client, &size) in (0..).zip(&self.sizes) {
+            let (samples, rows) = self.client_rows(client, (0..size).collect());
+            labels.extend(rows.iter().map(|&row| samples.labels[row as usize]));
+        }
+        let mut whole = vec![0.0; self.classes];
+        labels.iter().for_each(|&label| whole[label as usize] += 1.0 / total as f64);
+        let mut rest = &mut labels[..];
+        let divergences = self.sizes.iter().map(|&size| {
+            let own = rest.split_off_mut(..size as usize).expect("the sizes add up to the labels");
+            own.sort_unstable();
+            // Each class adds (p log(2p / (p + q)) + q log(2q / (p + q))) / 2, which is q / 2 where p is 0.
+            let present = own.chunk_by(|a, b| a == b).map(|run| {
+                let (p, q) = (run.len() as f64 / f64::from(size), whole[run[0] as usize]);
+                p * libm::log2(2.0 * p / (p + q)) + q * libm::log2(2.0 * q / (p + q)) - q
+            });
+            if size == 0 { f32::NAN } else { ((1.0 + present.sum::<f64>()) / 2.0).max(0.0) as f32 }
+        });
+        divergences.collect()
+    }
+}
+
+fn check_test_size(samples: usize) -> Result<()> {
+    match samples {
+        0 => Err(Invalid::new("data.validation", "is too small to hold out any sample").into()),
+        1..=MAX_TEST_SAMPLES => Ok(()),
+        _ => Err(Error::Input(format!("there are {samples} test samples, and the limit is {MAX_TEST_SAMPLES}"))),
+    }
+}
+
+fn scaling(config: &DataConfig, shape: Shape, samples: &Samples) -> Result<Vec<[f32; 2]>> {
+    let unit = if matches!(samples.features, Features::Bytes(_)) { 1.0 / 255.0 } else { 1.0 };
+    let Normalize { mean, std } = config.normalize.clone().unwrap_or(Normalize { mean: vec![0.0], std: vec![1.0] });
+    if let Some(given) = [mean.len(), std.len()].into_iter().find(|&given| given != 1 && given != shape.channels) {
+        let problem = format!("has {given} values, but the data has {shape}; give 1 or {}", shape.channels);
+        return Err(Invalid::new("data.normalize", problem).into());
+    }
+    let pairs = mean.iter().cycle().zip(std.iter().cycle()).take(shape.channels);
+    Ok(pairs.map(|(mean, std)| [(unit / std) as f32, (-mean / std) as f32]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ndarray::Array2;
+
+    /// Sample `i` has the one feature `i`.
+    fn dataset(settings: &str, labels: &[u32], owners: Option<Vec<u32>>) -> Result<Dataset> {
+        let features = Features::Floats(Array2::from_shape_fn((labels.len(), 1), |(row, _)| row as f32));
+        let train = Samples { features, labels: labels.to_vec() };
+        let owners = owners.map(|train| Owners { ids: vec!["a".into(), "b".into(), "c".into()], train, test: vec![] });
+        let loaded = Loaded { shape: Shape::flat(1), test: train.select(&[0]), train, owners };
+        Dataset::stored(&toml::from_str(settings).unwrap(), 1, loaded)
+    }
+
+    #[test]
+    fn named_clients_are_kept_and_their_divergence_matches_the_formula() {
+        let data = dataset("clients = 50", &[0, 1, 0, 1], Some(vec![0, 1, 1, 1])).unwrap();
+        assert_eq!(data.sizes, [1, 3, 0]);
+        assert_eq!(data.client_rows(1, vec![2, 0]).1, [3, 1]);
+        // H(3/4, 1/4) − 1/2, and H(5/12, 7/12) − (H(1/3, 2/3) + 1) / 2.
+        let divergence = data.label_divergence();
+        assert!((divergence[0] - 0.311_278).abs() < 1e-6 && (divergence[1] - 0.020_721).abs() < 1e-6);
+        assert!(divergence[2].is_nan());
+    }
+
+    #[test]
+    fn validation_samples_leave_training_and_replace_the_test_set() {
+        let data = dataset("clients = 1\nvalidation = 0.2", &[0; 50], None).unwrap();
+        let Features::Floats(held) = &data.test.features else { panic!() };
+        let mut seen = data.client_rows(0, (0..40).collect()).1;
+        seen.extend(held.iter().map(|&value| value as u32));
+        seen.sort_unstable();
+        assert_eq!((data.sizes[0], seen), (40, (0..50).collect()));
+        assert!(dataset("validation = 0.001", &[0; 50], None).is_err());
+    }
+
+    #[test]
+    fn normalize_needs_one_value_or_one_a_channel() {
+        assert_eq!(dataset("normalize = { mean = [1], std = [4] }", &[0], None).unwrap().scaling, [[0.25, -0.25]]);
+        assert!(dataset("normalize = { mean = [1, 2], std = [4] }", &[0], None).is_err());
+    }
+}

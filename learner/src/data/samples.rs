@@ -1,0 +1,66 @@
+use ndarray::{Array2, Axis};
+use std::fmt;
+
+/// The extent of one sample or activation. A flat vector has only channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) channels: usize,
+    pub(crate) height: usize,
+    pub(crate) width: usize,
+    pub(crate) is_image: bool,
+}
+
+impl Shape {
+    pub(crate) fn flat(features: usize) -> Self {
+        Self { channels: features, height: 1, width: 1, is_image: false }
+    }
+
+    pub(crate) fn image(channels: usize, height: usize, width: usize) -> Self {
+        Self { channels, height, width, is_image: true }
+    }
+
+    pub(crate) fn pixels(self) -> usize {
+        self.height.saturating_mul(self.width)
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.channels.saturating_mul(self.pixels())
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.is_image {
+            true => write!(f, "{}×{}×{} images (channels × height × width)", self.channels, self.height, self.width),
+            false => write!(f, "{} flat features", self.channels),
+        }
+    }
+}
+
+/// One row a sample, channel by channel. Bytes stay bytes, which keeps images at a quarter of the memory.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Features {
+    Bytes(Array2<u8>),
+    Floats(Array2<f32>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Samples {
+    pub(crate) features: Features,
+    pub(crate) labels: Vec<u32>,
+}
+
+impl Samples {
+    pub(crate) fn len(&self) -> usize {
+        self.labels.len()
+    }
+
+    pub(crate) fn select(&self, rows: &[u32]) -> Self {
+        let rows: Vec<usize> = rows.iter().map(|&row| row as usize).collect();
+        let features = match &self.features {
+            Features::Bytes(all) => Features::Bytes(all.select(Axis(0), &rows)),
+            Features::Floats(all) => Features::Floats(all.select(Axis(0), &rows)),
+        };
+        Self { features, labels: rows.iter().map(|&row| self.labels[row]).collect() }
+    }
+}

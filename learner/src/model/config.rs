@@ -1,0 +1,141 @@
+use fedclock_base::{Invalid, check};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+const MAX_LAYERS: usize = 1000;
+
+/// The `[model]` section.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelConfig {
+    preset: Option<Preset>,
+    layers: Option<Vec<LayerConfig>>,
+    pub(super) init: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Preset {
+    #[default]
+    Logistic,
+    Mlp,
+    Lenet,
+    Cnn,
+}
+
+/// A layer, with PyTorch's defaults. The empty braces make serde refuse unknown keys.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum LayerConfig {
+    Linear {
+        features: usize,
+    },
+    Conv2d {
+        channels: usize,
+        kernel: usize,
+        #[serde(default = "one")]
+        stride: usize,
+        #[serde(default)]
+        padding: usize,
+    },
+    MaxPool(PoolConfig),
+    AvgPool(PoolConfig),
+    Relu {},
+    Dropout {
+        #[serde(default = "half")]
+        p: f64,
+    },
+    Flatten {},
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PoolConfig {
+    pub(super) size: usize,
+    pub(super) stride: Option<usize>,
+    #[serde(default)]
+    pub(super) padding: usize,
+}
+
+fn one() -> usize {
+    1
+}
+
+fn half() -> f64 {
+    0.5
+}
+
+impl ModelConfig {
+    /// The preset, or `custom` for a list of layers.
+    pub fn name(&self) -> &'static str {
+        match (&self.layers, self.preset.unwrap_or_default()) {
+            (Some(_), _) => "custom",
+            (_, Preset::Logistic) => "logistic",
+            (_, Preset::Mlp) => "mlp",
+            (_, Preset::Lenet) => "lenet",
+            (_, Preset::Cnn) => "cnn",
+        }
+    }
+
+    /// The settings that name files, by key.
+    pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
+        self.init.iter_mut().map(|path| ("model.init", path)).collect()
+    }
+
+    /// Writes out the defaults that depend on other settings.
+    pub fn fill_defaults(&mut self) {
+        if self.layers.is_none() {
+            self.preset.get_or_insert_default();
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        let Some(layers) = &self.layers else { return Ok(()) };
+        if self.preset.is_some() {
+            return Err(Invalid::new("model.layers", "give `preset` or `layers`, not both"));
+        }
+        if !(1..=MAX_LAYERS).contains(&layers.len()) {
+            return Err(Invalid::new("model.layers", format!("must hold 1 to {MAX_LAYERS} layers")));
+        }
+        for (index, layer) in layers.iter().enumerate() {
+            let key = |name| format!("model.layers[{index}].{name}");
+            let between = |name, value, low, high| check::between(&key(name), value, low, high);
+            match *layer {
+                LayerConfig::Linear { features } => between("features", features, 1, 10_000_000)?,
+                LayerConfig::Conv2d { channels, kernel, stride, padding } => {
+                    between("channels", channels, 1, 65_536)?;
+                    between("kernel", kernel, 1, 1024)?;
+                    between("stride", stride, 1, 1024)?;
+                    between("padding", padding, 0, 1024)?;
+                }
+                LayerConfig::MaxPool(pool) | LayerConfig::AvgPool(pool) => {
+                    between("size", pool.size, 1, 1024)?;
+                    between("stride", pool.stride.unwrap_or(1), 1, 1024)?;
+                    between("padding", pool.padding, 0, pool.size / 2)?;
+                }
+                LayerConfig::Dropout { p } => check::below_one(&key("p"), p)?,
+                LayerConfig::Relu {} | LayerConfig::Flatten {} => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The layers; a preset ends in one output for each of `classes`.
+    pub(super) fn layers(&self, classes: usize) -> Vec<LayerConfig> {
+        let (relu, flatten) = (LayerConfig::Relu {}, LayerConfig::Flatten {});
+        let pool = LayerConfig::MaxPool(PoolConfig { size: 2, stride: None, padding: 0 });
+        let linear = |features| LayerConfig::Linear { features };
+        let conv = |channels, padding| LayerConfig::Conv2d { channels, kernel: 5, stride: 1, padding };
+        let mut body = match (&self.layers, self.preset.unwrap_or_default()) {
+            (Some(layers), _) => return layers.clone(),
+            (_, Preset::Logistic) => vec![flatten],
+            (_, Preset::Mlp) => vec![flatten, linear(200), relu, linear(200), relu],
+            (_, Preset::Lenet) => {
+                vec![conv(6, 2), relu, pool, conv(16, 0), relu, pool, flatten, linear(120), relu, linear(84), relu]
+            }
+            (_, Preset::Cnn) => vec![conv(32, 2), relu, pool, conv(64, 2), relu, pool, flatten, linear(512), relu],
+        };
+        body.push(linear(classes));
+        body
+    }
+}

@@ -1,0 +1,143 @@
+//! The learner's side of the conversation. The socket is served while another thread computes, so the learner keeps
+//! sending heartbeats, and leaves at once when the aggregator goes.
+
+use crate::workload::Workload;
+use crate::{Trainer, cpu};
+use fedclock_base::{Error, Result};
+use fedclock_protocol::{HEARTBEAT, Packed, Summary, ToAggregator, ToLearner, VERSION, encode, split};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LearnerOptions {
+    pub threads: usize,
+    /// How long to keep trying if the aggregator is not listening yet.
+    pub patience: Duration,
+}
+
+impl Default for LearnerOptions {
+    fn default() -> Self {
+        Self { threads: fedclock_base::cores(), patience: Duration::ZERO }
+    }
+}
+
+/// Works for the aggregator at `address` until its run is over.
+pub async fn serve(address: &str, options: LearnerOptions) -> Result<()> {
+    let (mut sender, mut receiver) = split(connect(address, options.patience).await?);
+    let lost = |cause| Error::Run(format!("lost the aggregator at {address}: {cause}"));
+    sender.send(&encode(&ToAggregator::Hello { protocol: VERSION, pid: std::process::id() })).await.map_err(lost)?;
+
+    let (requests, inbox) = mpsc::unbounded_channel();
+    let (outbox, mut replies) = mpsc::unbounded_channel();
+    std::thread::spawn(move || {
+        if let Err(error) = work(&options, inbox, &outbox) {
+            // This fails only when the connection has gone already.
+            let _ = outbox.send(Err(error));
+        }
+    });
+    let mut heartbeat = tokio::time::interval(HEARTBEAT);
+    heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let reply = tokio::select! {
+            biased;
+            request = receiver.receive() => {
+                match request.map_err(lost)? {
+                    ToLearner::Stop => return Ok(()),
+                    ToLearner::Refused { reason } => return Err(Error::Input(format!("the aggregator refused: {reason}"))),
+                    // If the worker has stopped, its reason is waiting in `replies`.
+                    request => drop(requests.send(request)),
+                }
+                continue;
+            }
+            reply = replies.recv() => reply.unwrap_or_else(|| Err(Error::Run("the learner's worker crashed".into()))),
+            _ = heartbeat.tick() => Ok(ToAggregator::Alive),
+        };
+        let reply = match reply {
+            Ok(reply) => reply,
+            Err(error) => {
+                let bad_input = matches!(error, Error::Input(_));
+                // The error is this process's result whether or not the aggregator still hears it.
+                let _ = sender.send(&encode(&ToAggregator::Failed { bad_input, message: error.to_string() })).await;
+                // Leaving first could reset the connection before the reason has been read.
+                let closed = async { while receiver.receive::<ToLearner>().await.is_ok() {} };
+                let _ = tokio::time::timeout(HEARTBEAT, closed).await;
+                return Err(error);
+            }
+        };
+        if let ToAggregator::Ready(summary) = &reply {
+            receiver.allow_frames_of(summary.frame_bytes());
+        }
+        sender.send(&encode(&reply)).await.map_err(lost)?;
+    }
+}
+
+async fn connect(address: &str, patience: Duration) -> Result<TcpStream> {
+    let began = Instant::now();
+    loop {
+        match TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
+            Ok(stream) => return Ok(stream),
+            Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => {
+                return Err(Error::Input(format!("cannot connect to {address:?}: {cause}; give HOST:PORT")));
+            }
+            Err(_) if began.elapsed() < patience => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(cause) => return Err(Error::Run(format!("cannot reach an aggregator at {address}: {cause}"))),
+        }
+    }
+}
+
+/// Answers requests in order, until there are no more.
+fn work(
+    options: &LearnerOptions,
+    mut inbox: mpsc::UnboundedReceiver<ToLearner>,
+    outbox: &mpsc::UnboundedSender<Result<ToAggregator>>,
+) -> Result<()> {
+    let out_of_turn = || Error::Run("the aggregator sent a request that does not fit this run".into());
+    let Some(ToLearner::Setup { settings }) = inbox.blocking_recv() else { return Err(out_of_turn()) };
+    let workload = Arc::new(Workload::load(&settings)?);
+    let mut trainer: Box<dyn Trainer> = cpu::trainer(workload.clone(), options.threads);
+    tracing::info!(device = trainer.device(), threads = options.threads, "loaded the data");
+    let mut reply = ToAggregator::Ready(Summary {
+        digest: workload.digest.clone(),
+        device: trainer.device(),
+        width: options.threads as u32,
+        clients: workload.work.len() as u32,
+        parameters: workload.model.parameters as u32,
+        test_samples: workload.data.test.len() as u32,
+    });
+    let mut versions = BTreeSet::new();
+    while outbox.send(Ok(reply)).is_ok()
+        && let Some(request) = inbox.blocking_recv()
+    {
+        let eligible = |client: u32| workload.work.get(client as usize).is_some_and(|&work| work > 0);
+        reply = match request {
+            ToLearner::Describe => ToAggregator::Described(Box::new(workload.describe())),
+            ToLearner::Model { version, oldest, weights } if weights.len() == workload.model.parameters => {
+                versions.retain(|&kept| kept >= oldest);
+                versions.insert(version);
+                trainer.store(version, oldest, &weights)?;
+                ToAggregator::Stored
+            }
+            ToLearner::Train { jobs }
+                if !jobs.is_empty()
+                    && jobs.iter().all(|job| versions.contains(&job.version) && eligible(job.client)) =>
+            {
+                let began = Instant::now();
+                let trained = trainer.train(&jobs)?;
+                let busy_s = began.elapsed().as_secs_f64();
+                ToAggregator::Trained { sum: Packed(trained.sum), reports: trained.reports, busy_s }
+            }
+            ToLearner::Evaluate { version, start, end }
+                if versions.contains(&version) && start < end && end as usize <= workload.data.test.len() =>
+            {
+                let (losses, ranks) = trainer.evaluate(version, start as usize..end as usize)?.into_iter().unzip();
+                ToAggregator::Evaluated { losses: Packed(losses), ranks: Packed(ranks) }
+            }
+            _ => return Err(out_of_turn()),
+        };
+    }
+    Ok(())
+}

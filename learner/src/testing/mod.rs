@@ -1,0 +1,154 @@
+//! What the tests of every back end share: small workloads, and the comparison with the plain reference.
+
+mod reference;
+
+use crate::data::{Dataset, Features, Loaded, Owners, Samples, Shape};
+use crate::workload::{Settings, Workload};
+use crate::{DataConfig, Trainer};
+use fedclock_base::{Purpose, stream};
+use fedclock_protocol::Job;
+use ndarray::Array2;
+use rand::RngExt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) fn job(client: u32) -> Job {
+    Job { client, launch: 0, round: 1, version: 0, weight: 1.0 }
+}
+
+/// Random data of five classes, with clients of these sizes. `None` if the model does not fit it.
+pub(crate) fn workload(settings: &str, shape: Shape, sizes: &[usize], test: usize) -> Option<Arc<Workload>> {
+    let mut rng = stream(1, Purpose::Partition, [0, 0]);
+    let mut samples = |count: usize| Samples {
+        features: Features::Floats(Array2::from_shape_simple_fn((count, shape.len()), || rng.random_range(-1.0..2.0))),
+        labels: (0..count as u32).map(|row| (4 + 3 * row) % 5).collect(),
+    };
+    let train: Vec<u32> = (0..).zip(sizes).flat_map(|(client, &size)| vec![client; size]).collect();
+    let (train_samples, test) = (samples(train.len()), samples(test));
+    let owners = Some(Owners { ids: sizes.iter().map(usize::to_string).collect(), train, test: vec![] });
+    let data =
+        Dataset::stored(&DataConfig::default(), 1, Loaded { shape, train: train_samples, test, owners }).unwrap();
+    let settings: Settings = toml::from_str(&format!("seed = 1\ndata.source = 'synthetic'\n{settings}")).unwrap();
+    settings.validate().unwrap();
+    Workload::new(settings, data, Vec::new()).ok().map(Arc::new)
+}
+
+/// Seeded models of odd shapes with every kind of layer and local option, each with three uneven clients.
+pub(crate) fn odd_workloads() -> impl Iterator<Item = (String, Arc<Workload>)> {
+    (0..).filter_map(|seed| {
+        let mut rng = stream(seed, Purpose::InitialWeights, [0, 0]);
+        let mut pick = |low: usize, high: usize| rng.random_range(low..=high);
+        let shape = Shape::image(pick(1, 3), pick(3, 11), pick(3, 11));
+        let mut layers = Vec::new();
+        for _ in 0..pick(0, 5) {
+            let (size, stride) = (pick(1, 3), pick(1, 3));
+            let window = format!("size = {size}, stride = {stride}, padding = {}", pick(0, size / 2));
+            layers.push(match pick(0, 8) {
+                0..=3 => {
+                    let (channels, kernel, stride, padding) = (pick(1, 37), pick(1, 4), pick(1, 2), pick(0, 2));
+                    format!(
+                        "'conv2d', channels = {channels}, kernel = {kernel}, stride = {stride}, padding = {padding}"
+                    )
+                }
+                4 | 5 => format!("'max_pool', {window}"),
+                6 => format!("'avg_pool', {window}"),
+                7 => "'relu'".into(),
+                _ => "'dropout', p = 0.2".into(),
+            });
+        }
+        layers.push("'flatten'".into());
+        for _ in 0..pick(0, 3) {
+            layers.push(
+                [format!("'linear', features = {}", pick(2, 70)), "'relu'".into(), "'dropout'".into()][pick(0, 2)]
+                    .clone(),
+            );
+        }
+        // Now and then the flattened image is the output.
+        if pick(0, 9) > 0 {
+            layers.push("'linear', features = 5".into());
+        }
+        let options = [
+            "steps = 2",
+            "epochs = 1",
+            "steps = 3\nmomentum = 0.7\nweight_decay = 0.1",
+            "steps = 2\nproximal_mu = 2\nclip_norm = 0.8",
+        ];
+        let layers: Vec<String> = layers.iter().map(|layer| format!("{{ type = {layer} }}")).collect();
+        let settings = format!(
+            "model.layers = [{}]\n[client]\nbatch_size = {}\n{}",
+            layers.join(", "),
+            pick(1, 9),
+            options[pick(0, 3)]
+        );
+        let workload = workload(&settings, shape, &[9, 1, 4], 35)?;
+        Some((format!("seed {seed}, {shape}: {settings}"), workload))
+    })
+}
+
+/// The presets on 28 × 28 images, with two small clients.
+pub(crate) fn preset_workloads() -> impl Iterator<Item = (String, Arc<Workload>)> {
+    ["logistic", "mlp", "lenet", "cnn"].into_iter().map(|preset| {
+        let settings = format!("model.preset = '{preset}'\nclient = {{ steps = 2, batch_size = 2 }}");
+        (preset.to_owned(), workload(&settings, Shape::image(1, 28, 28), &[3, 1], 2).unwrap())
+    })
+}
+
+/// Checks each tensor to a relative 1e-4 of its largest entry, past the rounding of the `f32` weights. NaN fails.
+pub(crate) fn assert_close(workload: &Workload, actual: &[f32], expected: &[f64], context: &str) {
+    assert_eq!(actual.len(), expected.len());
+    let mut pairs = actual.iter().zip(expected);
+    for tensor in &workload.model.tensors {
+        let pairs: Vec<_> = pairs.by_ref().take(tensor.elements()).collect();
+        let limit = 1e-4 * pairs.iter().fold(0.0, |largest, (_, b)| b.abs().max(largest)) + 4e-7;
+        for (index, (&a, b)) in pairs.into_iter().enumerate() {
+            assert!((f64::from(a) - b).abs() <= limit, "{}[{index}] is {a}, not {b}, for {context}", tensor.name);
+        }
+    }
+}
+
+/// Trains every client, from two model versions and with different weights, and evaluates the test set.
+pub(crate) fn assert_matches_reference(workload: &Workload, trainers: &mut [Box<dyn Trainer>], context: &str) {
+    let versions = [workload.initial.clone(), workload.initial.iter().map(|w| -0.9 * w).collect()];
+    let jobs: Vec<Job> = (0..workload.work.len() as u32)
+        .map(|client| Job { launch: client, version: client % 2, weight: 1.0 / (1.0 + client as f32), ..job(client) })
+        .collect();
+    let (mut sum, mut reports) = (vec![0.0; workload.model.parameters], Vec::new());
+    for job in &jobs {
+        let (delta, report) = reference::train(workload, job, &versions[job.version as usize]);
+        sum.iter_mut().zip(delta).for_each(|(sum, delta)| *sum += f64::from(job.weight) * delta);
+        reports.push(report);
+    }
+    let scores = reference::evaluate(workload, &versions[1]);
+    let near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * b.abs() + 1e-5;
+    for trainer in trainers {
+        let context = format!("{} on {context}", trainer.device());
+        (0..).zip(&versions).for_each(|(version, weights)| trainer.store(version, 0, weights).unwrap());
+        let trained = trainer.train(&jobs).unwrap();
+        assert_close(workload, &trained.sum, &sum, &context);
+        for (actual, expected) in trained.reports.iter().map(|report| report.unwrap()).zip(&reports) {
+            assert!(near(actual.loss, expected.loss) && near(actual.utility, expected.utility), "{context}");
+        }
+        for (actual, expected) in trainer.evaluate(1, 0..scores.len()).unwrap().into_iter().zip(&scores) {
+            assert!(
+                near(actual.0.into(), expected.0.into()) && actual.1 == expected.1,
+                "{actual:?} {expected:?} {context}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_reference_has_pytorchs_gradients() {
+    for case in ["linear", "relu", "conv2d", "max-pool", "max-pool-overlap", "avg-pool", "dropout", "bytes"] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/pytorch").join(case);
+        let mut config: toml::Table = std::fs::read_to_string(folder.join("config.toml")).unwrap().parse().unwrap();
+        config.retain(|key, _| ["seed", "data", "model", "client"].contains(&key));
+        config["data"]["path"] = folder.join("data.npz").to_str().unwrap().into();
+        config["model"]["init"] = folder.join("init.safetensors").to_str().unwrap().into();
+        let workload = Workload::load(&config.to_string()).unwrap();
+        let expected =
+            workload.model.read_weights(&std::fs::read(folder.join("expected.safetensors")).unwrap()).unwrap();
+        let moved: Vec<f32> = expected.iter().zip(&workload.initial).map(|(after, before)| after - before).collect();
+        assert_close(&workload, &moved, &reference::train(&workload, &job(0), &workload.initial).0, case);
+    }
+}

@@ -1,0 +1,115 @@
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use std::path::PathBuf;
+
+/// A fast, repeatable federated-learning simulator.
+#[derive(Parser)]
+#[command(name = "fedclock", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Log what the learners do; twice, every round too
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run an experiment on this machine
+    #[command(
+        after_help = "Example:\n  fedclock run configs/quickstart.toml --set sampler.policy=random --out runs/random"
+    )]
+    Run(RunArgs),
+    /// Run an experiment with learners that are started elsewhere
+    #[command(after_help = "Example:\n  fedclock aggregator configs/quickstart.toml --listen 127.0.0.1:7070")]
+    Aggregator(AggregatorArgs),
+    /// Train and evaluate for an aggregator
+    #[command(after_help = "Example:\n  fedclock learner --connect 127.0.0.1:7070")]
+    Learner(LearnerArgs),
+    /// Draw accuracy against virtual time
+    #[command(after_help = "Example:\n  fedclock plot runs/random runs/oort --target 60 --out accuracy.svg")]
+    Plot(PlotArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct ExperimentArgs {
+    /// The experiment, as a TOML file
+    pub(crate) config: PathBuf,
+    /// Change a setting; the value is TOML, or else a bare string
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<String>,
+    /// The run directory [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Device {
+    Auto,
+    Cpu,
+}
+
+fn count() -> RangedU64ValueParser<usize> {
+    (1..=1024).into()
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub(crate) experiment: ExperimentArgs,
+    /// Learner processes, which share the cores; no result depends on it [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub(crate) learners: Option<usize>,
+    /// Threads for each learner; no result depends on it [default: its share of the cores]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub(crate) threads: Option<usize>,
+    /// What the learners compute on
+    #[arg(long, default_value = "auto")]
+    pub(crate) device: Device,
+}
+
+#[derive(Args)]
+pub(crate) struct AggregatorArgs {
+    #[command(flatten)]
+    pub(crate) experiment: ExperimentArgs,
+    /// Where learners connect, as HOST:PORT; anyone who can reach it can join
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: String,
+}
+
+#[derive(Args)]
+pub(crate) struct LearnerArgs {
+    /// The aggregator, as HOST:PORT; it has 30 s to start listening
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) connect: String,
+    /// Clients to train side by side on a CPU [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub(crate) threads: Option<usize>,
+    /// What to compute on
+    #[arg(long, default_value = "auto")]
+    pub(crate) device: Device,
+    /// Started by the aggregator, which is listening already and reports this learner's errors.
+    #[arg(long, hide = true)]
+    pub(crate) local: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct PlotArgs {
+    /// Run directories or training_perf.json files
+    #[arg(required = true, value_name = "RUN_OR_HISTORY")]
+    pub(crate) inputs: Vec<PathBuf>,
+    /// The figure [default: plot.svg; none with --json]
+    #[arg(long, value_name = "FILE.svg")]
+    pub(crate) out: Option<PathBuf>,
+    /// Mark this top-1 accuracy, and say when each run reached it
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    pub(crate) target: Option<f64>,
+    /// Print the figures as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let value = text.trim_end_matches('%').parse().ok();
+    value.filter(|value| (0.0..=100.0).contains(value)).ok_or("give a percentage from 0 to 100")
+}

@@ -1,0 +1,93 @@
+//! A config file and its `--set` changes, checked and completed. Each crate owns the type of its section.
+
+mod explain;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use fedclock_aggregator::{EvalConfig, Experiment, RoundConfig, ServerConfig, StopConfig};
+use fedclock_base::{Error, Invalid, Result, check, read_text};
+use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings};
+use fedclock_profiles::ProfilesConfig;
+use fedclock_sampler::SamplerConfig;
+use serde::{Deserialize, Serialize};
+use source::Source;
+use std::path::Path;
+
+const LIMIT_MIB: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    name: Option<String>,
+    seed: u64,
+    rounds: u32,
+    data: DataConfig,
+    model: ModelConfig,
+    client: ClientConfig,
+    round: RoundConfig,
+    sampler: SamplerConfig,
+    server: ServerConfig,
+    profiles: ProfilesConfig,
+    eval: EvalConfig,
+    stop: StopConfig,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let (data, model, client, round, sampler, server, profiles, eval, stop) = Default::default();
+        Self { name: None, seed: 1, rounds: 100, data, model, client, round, sampler, server, profiles, eval, stop }
+    }
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path, sets: &[String]) -> Result<Self> {
+        Self::parse(path, &read_text(path, LIMIT_MIB)?.0, sets)
+    }
+
+    /// `path` names `text` in errors, and anchors its relative paths.
+    pub(crate) fn parse(path: &Path, text: &str, sets: &[String]) -> Result<Self> {
+        let (source, table) = Source::parse(path, text, sets)?;
+        let mut config: Self =
+            serde_path_to_error::deserialize(table).map_err(|error| source.blame(&explain::explain(&error)))?;
+        config.validate().map_err(|invalid| source.blame(&invalid))?;
+        for (key, file) in
+            config.data.paths_mut().into_iter().chain(config.model.paths_mut()).chain(config.profiles.paths_mut())
+        {
+            *file = source.absolute(key, file)?;
+        }
+        config.name.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        config.data.fill_defaults();
+        config.model.fill_defaults();
+        config.client.fill_defaults();
+        Ok(config)
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        check::between("seed", self.seed, 0, i64::MAX as u64)?;
+        self.learner_settings().validate()?;
+        self.aggregator_settings().validate()
+    }
+
+    fn learner_settings(&self) -> Settings {
+        Settings::new(self.seed, self.data.clone(), self.model.clone(), self.client.clone())
+    }
+
+    fn aggregator_settings(&self) -> Experiment {
+        let Self { name, seed, rounds, round, sampler, server, profiles, eval, stop, .. } = self.clone();
+        let mut experiment = Experiment::default();
+        (experiment.name, experiment.seed, experiment.rounds) = (name.unwrap_or_default(), seed, rounds);
+        (experiment.round, experiment.sampler, experiment.server) = (round, sampler, server);
+        (experiment.profiles, experiment.eval, experiment.stop) = (profiles, eval, stop);
+        (experiment.data_set, experiment.model) = (self.data.source_name().into(), self.model.name().into());
+        experiment
+    }
+
+    pub(crate) fn experiment(&self) -> Result<Experiment> {
+        let mut experiment = self.aggregator_settings();
+        experiment.learner_settings = self.learner_settings().to_toml()?;
+        experiment.config_text =
+            toml::to_string(self).map_err(|cause| Error::Input(format!("cannot record the config: {cause}")))?;
+        Ok(experiment)
+    }
+}

@@ -1,0 +1,110 @@
+//! What a person sees of a run: a bar on a terminal, a line for each evaluation in a log, and the closing summary.
+
+use fedclock_aggregator::{Conclusion, Event, Experiment, Stop, Tally};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Standard error, with any progress bar moved out of the way.
+pub(crate) struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Prints a line of progress. A run goes on whether or not anyone can read it.
+pub(crate) fn note(text: impl std::fmt::Display) {
+    let _ = Stderr.write_all(format!("{text}\n").as_bytes());
+}
+
+/// `text` without the control characters that could drive a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub(crate) fn plural(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) struct Display {
+    bar: ProgressBar,
+}
+
+impl Display {
+    pub(crate) fn new(experiment: &Experiment) -> Self {
+        let style = ProgressStyle::with_template("round {pos}/{len} {wide_bar} {msg} · {eta} left");
+        Self {
+            bar: BARS.add(ProgressBar::new(experiment.rounds.into()).with_style(style.expect("the template is valid"))),
+        }
+    }
+
+    pub(crate) fn show(&mut self, event: Event) {
+        match event {
+            Event::Started { dir, summary, learners, .. } => {
+                let (clients, learners) = (plural(summary.clients, "client"), plural(learners as u64, "learner"));
+                let (parameters, device) = (summary.parameters, printable(&summary.device));
+                note(format_args!(
+                    "{clients}, {parameters} parameters, {learners} on {device}; writing {}",
+                    dir.display()
+                ));
+                self.bar.reset_eta();
+            }
+            Event::Round(progress) => {
+                let Some(evaluation) = progress.evaluation else { return };
+                let figures = format!("{} virtual · top-1 {:.2}%", progress.clock.readable(), evaluation.top_1);
+                if self.bar.is_hidden() && evaluation.round == progress.round {
+                    note(format_args!("round {}/{} · {figures}", progress.round, self.bar.length().unwrap_or(0)));
+                }
+                self.bar.set_message(figures);
+                self.bar.set_position(progress.round.into());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+pub(crate) fn summary(experiment: &Experiment, conclusion: &Conclusion) -> String {
+    let Conclusion { dir, stop, progress, best, wall_s, .. } = conclusion;
+    let ending = match stop {
+        Stop::Diverged(_) => "diverged",
+        Stop::Failed(_) => "failed",
+        other => other.reason(),
+    };
+    let (name, rounds, clock) =
+        (printable(&experiment.name), plural(progress.round, "round"), progress.clock.readable());
+    let mut lines = vec![format!("{name} {ending}: {rounds}, {clock} of virtual time, in {wall_s:.1} s")];
+    if let (Some(last), Some(best)) = (progress.evaluation, best) {
+        lines.push(format!(
+            "  top-1    {:.2}% after round {}, loss {:.4}; best {:.2}% after round {}",
+            last.top_1, last.round, last.loss, best.top_1, best.round
+        ));
+    }
+    lines.push(format!("  updates  {}", updates(&progress.tally)));
+    if progress.round > 0 && progress.tally.aggregated + progress.tally.diverged == 0 {
+        lines.push(
+            "           no update arrived; compare round.deadline_s and the availability with clients.csv".into(),
+        );
+    }
+    lines.push(format!("  files    {}", dir.display()));
+    lines.join("\n")
+}
+
+pub(crate) fn updates(Tally { aggregated, stale, pruned, dropped, diverged, .. }: &Tally) -> String {
+    let diverged = if *diverged > 0 { format!(", {diverged} diverged") } else { String::new() };
+    format!("{aggregated} aggregated ({stale} stale), {pruned} pruned, {dropped} dropped{diverged}")
+}

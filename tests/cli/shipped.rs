@@ -1,0 +1,41 @@
+//! Every shipped config learns.
+
+use crate::{Sandbox, repository};
+
+/// The Fashion-MNIST configs, and the top-1 accuracy that each must end above.
+const FLOORS: [(&str, f64); 3] = [("fashion-fedavg", 82.0), ("fashion-oort", 80.0), ("fashion-stale", 80.0)];
+
+#[test]
+fn the_quickstart_gains_25_points_and_no_config_lacks_a_floor() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("run @configs/quickstart.toml --out a");
+    let accuracies = sandbox.perf("a", "top_1");
+    assert!(accuracies[accuracies.len() - 1] > accuracies[0] + 25.0, "{accuracies:?}");
+    assert_eq!(std::fs::read_dir(repository("configs")).unwrap().count(), 1 + FLOORS.len());
+}
+
+#[test]
+#[ignore = "needs Fashion-MNIST"]
+fn fashion_configs_pass_their_floors() {
+    let sandbox = Sandbox::new();
+    for (name, floor) in FLOORS {
+        sandbox.ok(&format!("run @configs/{name}.toml --set eval.every=1000 --out {name}"));
+        let accuracy = sandbox.perf(name, "top_1")[1];
+        assert!(accuracy > floor, "{name} ends at {accuracy}");
+    }
+}
+
+#[test]
+#[ignore = "needs Fashion-MNIST"]
+fn fashion_oort_reaches_80_percent_at_least_twice_as_soon_as_random() {
+    let sandbox = Sandbox::new();
+    for seed in 1..=3 {
+        let [random, oort] = ["random", "oort"].map(|policy| {
+            let sets = format!("--set seed={seed} --set sampler.policy={policy} --set stop.top_1=80");
+            let summary = sandbox.ok(&format!("run @configs/fashion-oort.toml {sets} --out {policy}{seed}"));
+            assert!(summary.contains("reached stop.top_1"), "{summary}");
+            sandbox.perf(&format!("{policy}{seed}"), "clock").pop().unwrap()
+        });
+        assert!(random >= 2.0 * oort, "seed {seed}: {random} s against {oort} s");
+    }
+}
