@@ -77,7 +77,7 @@ fn staleness_1() {
 fn staleness_2() {
     // Round 3 opens at 4.000020, so a arrives at 5.000021 and c at 5.000100, with b running on to 6.000030.
     let start = ["2.000010 +4 a0 b0", "4.000020 +2 a0 b0"];
-    let pruned = ["5.000100 +2 c2 d! a0", "6.000101 +3 b1 a0", "8.000111 +2 a0 b0", "10.000200 +2 c2 d! a0"];
+    let pruned = ["5.000100 +2 c2 d! a0", "6.000101 +3 b1 a0", "8.000111 +2 a0 b0", "10.000121 +2 c! d! a0 b0"];
     assert_schedule(four_clients("staleness = 2"), &[&start[..], &pruned].concat());
     let waited = ["11.001000 +2 c2 d2 a0 b0", "13.001010 +4 a0 b0"];
     assert_schedule(four_clients("staleness = 2, late = 'wait'"), &[start, waited].concat());

@@ -99,7 +99,7 @@ fn sample(
         }
     }
     let ahead = (0..logits.len()).filter(|&c| logits[c] > logits[label] || logits[c] == logits[label] && c < label);
-    ((total.ln() - logits[label]) as f32, ahead.count() as u8)
+    ((total.ln() - logits[label]) as f32, ahead.count().min(255) as u8)
 }
 
 pub(crate) fn evaluate(workload: &Workload, weights: &[f32]) -> Vec<(f32, u8)> {
