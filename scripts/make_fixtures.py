@@ -216,7 +216,7 @@ def write_case(folder: Path, case: Case) -> None:
     save_file({k: v.float() for k, v in model.state_dict().items()}, folder / "expected.safetensors")
     (folder / "expected.json").write_text(json.dumps(figures) + "\n")
 
-    config = {
+    config: Table = {
         "seed": SEED,
         "rounds": case.rounds,
         "data": {"source": "npz", "path": "data.npz"} | ({"normalize": case.normalize} if case.normalize else {}),

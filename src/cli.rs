@@ -29,6 +29,9 @@ pub(crate) enum Command {
     /// Draw accuracy against virtual time
     #[command(after_help = "Example:\n  fedclock plot runs/random runs/oort --target 60 --out accuracy.svg")]
     Plot(PlotArgs),
+    /// Show what this machine can compute on, and why anything is missing
+    #[command(after_help = "Example:\n  fedclock doctor")]
+    Doctor,
 }
 
 #[derive(Args)]
@@ -45,8 +48,10 @@ pub(crate) struct ExperimentArgs {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Device {
+    /// The GPUs if they work, or else the CPU
     Auto,
     Cpu,
+    Cuda,
 }
 
 fn count() -> RangedU64ValueParser<usize> {
@@ -57,7 +62,7 @@ fn count() -> RangedU64ValueParser<usize> {
 pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) experiment: ExperimentArgs,
-    /// Learner processes, which share the cores; no result depends on it [default: 1]
+    /// Learner processes, which share the cores or GPUs; no result depends on it [default: 1, or one for each GPU]
     #[arg(long, value_name = "N", value_parser = count())]
     pub(crate) learners: Option<usize>,
     /// Threads for each learner; no result depends on it [default: its share of the cores]
@@ -88,7 +93,10 @@ pub(crate) struct LearnerArgs {
     /// What to compute on
     #[arg(long, default_value = "auto")]
     pub(crate) device: Device,
-    /// Started by the aggregator, which is listening already and reports this learner's errors.
+    /// Which of the visible GPUs to use, from 0 [default: the first that works]
+    #[arg(long, value_name = "INDEX")]
+    pub(crate) gpu: Option<usize>,
+    /// Started by the aggregator, which is listening already, has chosen the device and reports this learner's errors.
     #[arg(long, hide = true)]
     pub(crate) local: bool,
 }

@@ -2,6 +2,7 @@
 
 mod cli;
 mod config;
+mod device;
 mod plot;
 mod progress;
 mod run;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         Command::Aggregator(args) => run::aggregator(&args),
         Command::Learner(args) => run::learner(&args),
         Command::Plot(args) => plot::plot(&args),
+        Command::Doctor => device::doctor(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     if !silent {

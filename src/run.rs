@@ -2,6 +2,7 @@
 
 use crate::cli::{AggregatorArgs, ExperimentArgs, LearnerArgs, RunArgs};
 use crate::config::Config;
+use crate::device;
 use crate::progress::{self, Display};
 use fedclock_aggregator::{Destination, Experiment, Learners, Stop};
 use fedclock_base::{Error, Result, cores};
@@ -16,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) fn run(args: &RunArgs, verbose: u8) -> Result<()> {
     let experiment = Config::load(&args.experiment.config, &args.experiment.set)?.experiment()?;
-    let learners = local_learners(args.learners.unwrap_or(1), args.threads, verbose)?;
+    let learners = local_learners(args.learners, args.threads, &device::choose(args.device, None)?, verbose)?;
     conduct(&experiment, learners, &args.experiment)
 }
 
@@ -31,6 +32,11 @@ pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
     let mut options = LearnerOptions::default();
     options.threads = args.threads.unwrap_or(options.threads);
     options.patience = if args.local { Duration::ZERO } else { PATIENCE };
+    options.gpu = if args.local { args.gpu } else { device::choose(args.device, args.gpu)?.first().copied() };
+    if !args.local {
+        let device = options.gpu.map_or("the CPU".into(), |index| format!("GPU {index}"));
+        progress::note(format_args!("Computing on {device} for {}", args.connect));
+    }
     block_on(fedclock_learner::serve(&args.connect, options))
 }
 
@@ -40,8 +46,9 @@ fn listen(address: &str) -> Result<(TcpListener, SocketAddr)> {
         .map_err(|cause| Error::Input(format!("cannot listen on {address:?}: {cause}")))
 }
 
-/// `count` copies of this program on a loopback port, sharing the cores unless `threads` says otherwise.
-fn local_learners(count: usize, threads: Option<usize>, verbose: u8) -> Result<Learners> {
+/// `count` copies of this program on a loopback port, which take `gpus` in turn, or share the cores if there are none.
+fn local_learners(count: Option<usize>, threads: Option<usize>, gpus: &[usize], verbose: u8) -> Result<Learners> {
+    let count = count.unwrap_or(gpus.len().max(1));
     let (listener, address) = listen("127.0.0.1:0")?;
     let program = std::env::current_exe().map_err(|cause| Error::Run(format!("cannot find this program: {cause}")))?;
     let cores = cores();
@@ -49,6 +56,9 @@ fn local_learners(count: usize, threads: Option<usize>, verbose: u8) -> Result<L
         let threads = threads.unwrap_or(((cores + index) / count).max(1));
         let mut command = Command::new(&program);
         command.args(["learner", "--local", "--connect", &address.to_string(), "--threads", &threads.to_string()]);
+        if let Some(gpu) = gpus.iter().cycle().nth(index) {
+            command.args(["--gpu", &gpu.to_string()]);
+        }
         command.args(std::iter::repeat_n("-v", verbose.into()));
         command
     });

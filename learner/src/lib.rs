@@ -4,6 +4,7 @@
 //! clock, and the same job gives the same bits whichever learner or thread runs it.
 
 mod cpu;
+mod cuda;
 mod data;
 mod local;
 mod model;
@@ -12,6 +13,8 @@ mod serve;
 mod testing;
 mod workload;
 
+pub use cpu::vector_instructions;
+pub use cuda::{CudaSurvey, GpuSurvey};
 pub use data::DataConfig;
 pub use local::ClientConfig;
 pub use model::ModelConfig;
@@ -26,6 +29,9 @@ use std::ops::Range;
 trait Trainer {
     /// The back end and the kind of processor: whatever decides how sums round.
     fn device(&self) -> String;
+
+    /// How many jobs it runs side by side.
+    fn width(&self) -> usize;
 
     /// Keeps `weights` as `version`, and forgets the versions below `oldest`.
     fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()>;

@@ -95,6 +95,12 @@ impl ClientConfig {
         decayed.max(floor.min(self.learning_rate)) as f32
     }
 
+    /// The same options for two small steps, at a rate too low to magnify rounding.
+    pub(crate) fn shortened(&self) -> Self {
+        let (batch_size, learning_rate) = (self.batch_size.min(4), self.learning_rate.min(0.05));
+        Self { steps: Some(2), epochs: None, batch_size, learning_rate, ..self.clone() }
+    }
+
     /// Whether a step is just `w -= rate × gradient`, which a back end can fuse into the backward pass.
     pub(crate) fn is_plain_sgd(&self) -> bool {
         self.momentum == 0.0 && self.weight_decay == 0.0 && self.proximal_mu == 0.0 && self.clip_norm.is_none()
@@ -149,17 +155,18 @@ pub(crate) fn dropout_key(seed: u64, job: &Job) -> u64 {
 pub(crate) struct DropoutMask {
     key: u64,
     /// An element is kept if 24 bits of its hash are at least this.
-    pub(crate) threshold: u32,
-    pub(crate) scale: f32,
+    threshold: u32,
+    scale: f32,
 }
 
 impl DropoutMask {
     pub(crate) fn new(task_key: u64, step: usize, layer: usize, p: f64) -> Self {
-        Self {
-            key: split_mix(split_mix(task_key, step as u64), layer as u64),
-            threshold: (p * f64::from(1 << 24)) as u32,
-            scale: (1.0 / (1.0 - p)) as f32,
-        }
+        let (threshold, scale) = Self::threshold_and_scale(p);
+        Self { key: split_mix(split_mix(task_key, step as u64), layer as u64), threshold, scale }
+    }
+
+    pub(crate) fn threshold_and_scale(p: f64) -> (u32, f32) {
+        ((p * f64::from(1 << 24)) as u32, (1.0 / (1.0 - p)) as f32)
     }
 
     /// What the element at `index` of the batch, in PyTorch's layout, is multiplied by.

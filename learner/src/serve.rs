@@ -2,7 +2,7 @@
 //! sending heartbeats, and leaves at once when the aggregator goes.
 
 use crate::workload::Workload;
-use crate::{Trainer, cpu};
+use crate::{cpu, cuda};
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{HEARTBEAT, Packed, Summary, ToAggregator, ToLearner, VERSION, encode, split};
 use std::collections::BTreeSet;
@@ -15,13 +15,15 @@ use tokio::sync::mpsc;
 #[non_exhaustive]
 pub struct LearnerOptions {
     pub threads: usize,
+    /// The visible GPU to compute on, in place of the CPU.
+    pub gpu: Option<usize>,
     /// How long to keep trying if the aggregator is not listening yet.
     pub patience: Duration,
 }
 
 impl Default for LearnerOptions {
     fn default() -> Self {
-        Self { threads: fedclock_base::cores(), patience: Duration::ZERO }
+        Self { threads: fedclock_base::cores(), gpu: None, patience: Duration::ZERO }
     }
 }
 
@@ -98,12 +100,15 @@ fn work(
     let out_of_turn = || Error::Run("the aggregator sent a request that does not fit this run".into());
     let Some(ToLearner::Setup { settings }) = inbox.blocking_recv() else { return Err(out_of_turn()) };
     let workload = Arc::new(Workload::load(&settings)?);
-    let mut trainer: Box<dyn Trainer> = cpu::trainer(workload.clone(), options.threads);
-    tracing::info!(device = trainer.device(), threads = options.threads, "loaded the data");
+    let mut trainer = match options.gpu {
+        Some(index) => cuda::trainer(workload.clone(), index)?,
+        None => cpu::trainer(workload.clone(), options.threads),
+    };
+    tracing::info!(device = trainer.device(), width = trainer.width(), "loaded the data");
     let mut reply = ToAggregator::Ready(Summary {
         digest: workload.digest.clone(),
         device: trainer.device(),
-        width: options.threads as u32,
+        width: trainer.width() as u32,
         clients: workload.work.len() as u32,
         parameters: workload.model.parameters as u32,
         test_samples: workload.data.test.len() as u32,

@@ -1,10 +1,11 @@
-use crate::data::Dataset;
+use crate::data::{Dataset, Shape};
 use crate::local::{self, Task};
 use crate::model::Model;
 use crate::{ClientConfig, DataConfig, ModelConfig};
 use fedclock_base::{Error, Input, Invalid, Result, digest};
 use fedclock_protocol::{Description, Job, Packed};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// The most samples that a client may process in one launch.
 const MAX_WORK: u64 = 50_000_000;
@@ -28,6 +29,13 @@ impl Settings {
         Self { seed, data, model, client }
     }
 
+    fn parse(text: &str) -> Result<Self> {
+        let settings: Self =
+            toml::from_str(text).map_err(|cause| Error::Input(format!("unreadable settings: {cause}")))?;
+        settings.validate()?;
+        Ok(settings)
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
         self.data.validate()?;
         self.model.validate()?;
@@ -40,8 +48,9 @@ impl Settings {
 }
 
 /// The data, the model and the rules of local training, loaded and checked against each other.
+#[derive(Clone)]
 pub(crate) struct Workload {
-    pub(crate) data: Dataset,
+    pub(crate) data: Arc<Dataset>,
     pub(crate) model: Model,
     pub(crate) client: ClientConfig,
     pub(crate) initial: Vec<f32>,
@@ -57,15 +66,24 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub(crate) fn load(text: &str) -> Result<Self> {
-        let settings: Settings =
-            toml::from_str(text).map_err(|cause| Error::Input(format!("unreadable settings: {cause}")))?;
-        settings.validate()?;
+        let settings = Settings::parse(text)?;
         let mut inputs = Vec::new();
         let data = Dataset::load(&settings.data, settings.seed, &mut inputs)?;
         Self::new(settings, data, inputs)
     }
 
-    pub(crate) fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {
+    /// The `[model]` and `[client]` in `text`, on [`Dataset::random`].
+    pub(crate) fn random(text: &str, shape: Shape, sizes: &[usize], test: usize) -> Result<Self> {
+        let settings = Settings::parse(&format!("seed = 1\ndata.source = 'synthetic'\n{text}"))?;
+        Self::new(settings, Dataset::random(shape, sizes, test)?, Vec::new())
+    }
+
+    /// The same data and model with very little local work, for comparing back ends.
+    pub(crate) fn shortened(&self) -> Self {
+        Self { client: self.client.shortened(), ..self.clone() }
+    }
+
+    fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {
         let model = Model::new(&settings.model, data.shape, data.classes)?;
         let initial = model.initial_weights(&settings.model, settings.seed, &mut inputs)?;
         let eligible = settings.data.eligible_sizes(&data.sizes)?;
@@ -97,7 +115,7 @@ impl Workload {
             client: settings.client,
             seed: settings.seed,
             largest_batch,
-            data,
+            data: Arc::new(data),
             model,
             initial,
             inputs,

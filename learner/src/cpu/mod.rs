@@ -35,6 +35,18 @@ pub(crate) fn trainer(workload: Arc<Workload>, threads: usize) -> Box<dyn Traine
     pulp::Arch::new().dispatch(Build(workload, threads))
 }
 
+/// The widest vector instructions that this processor has and the kernels can use.
+pub fn vector_instructions() -> &'static str {
+    struct Lanes;
+    impl pulp::WithSimd for Lanes {
+        type Output = usize;
+        fn with_simd<S: Simd>(self, _: S) -> usize {
+            S::F32_LANES
+        }
+    }
+    instructions(pulp::Arch::new().dispatch(Lanes))
+}
+
 /// The name of the vector instructions that hold `lanes` floats.
 fn instructions(lanes: usize) -> &'static str {
     match lanes {
@@ -103,6 +115,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<S: Simd> Trainer for CpuTrainer<S> {
     fn device(&self) -> String {
         format!("cpu ({})", instructions(S::F32_LANES))
+    }
+
+    fn width(&self) -> usize {
+        self.threads
     }
 
     fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()> {

@@ -13,6 +13,8 @@ pub(crate) use samples::{Features, Samples, Shape};
 use config::{Normalize, Source};
 use fedclock_base::{Error, Input, Invalid, Purpose, Result, stream};
 use fedclock_protocol::MAX_TEST_SAMPLES;
+use ndarray::Array2;
+use rand::RngExt;
 use rand::seq::SliceRandom;
 use std::borrow::Cow;
 use synthetic::Synthetic;
@@ -23,20 +25,20 @@ const LIMIT_MIB: u64 = 16 << 10;
 const DIVERGENCE_LIMIT: u64 = 2_000_000;
 
 /// What a file reader returns.
-pub(crate) struct Loaded {
-    pub(crate) shape: Shape,
-    pub(crate) train: Samples,
-    pub(crate) test: Samples,
-    pub(crate) owners: Option<Owners>,
+struct Loaded {
+    shape: Shape,
+    train: Samples,
+    test: Samples,
+    owners: Option<Owners>,
 }
 
 /// The clients that the data itself names.
-pub(crate) struct Owners {
+struct Owners {
     /// In id order.
-    pub(crate) ids: Vec<String>,
+    ids: Vec<String>,
     /// Each sample's position in `ids`. `test` may be empty.
-    pub(crate) train: Vec<u32>,
-    pub(crate) test: Vec<u32>,
+    train: Vec<u32>,
+    test: Vec<u32>,
 }
 
 enum Training {
@@ -93,7 +95,23 @@ impl Dataset {
         })
     }
 
-    pub(crate) fn stored(config: &DataConfig, seed: u64, loaded: Loaded) -> Result<Self> {
+    /// Noise with five classes, for trying a back end: clients of these sizes, and `test` samples.
+    pub(crate) fn random(shape: Shape, sizes: &[usize], test: usize) -> Result<Self> {
+        let mut rng = stream(1, Purpose::Partition, [0, 0]);
+        let mut samples = |count: usize| Samples {
+            features: Features::Floats(Array2::from_shape_simple_fn((count, shape.len()), || {
+                rng.random_range(-1.0..2.0)
+            })),
+            labels: (0..count as u32).map(|row| (4 + 3 * row) % 5).collect(),
+        };
+        let owners: Vec<u32> = (0..).zip(sizes).flat_map(|(client, &size)| vec![client; size]).collect();
+        let (train, test) = (samples(owners.len()), samples(test));
+        let owners =
+            Owners { ids: (0..sizes.len()).map(|id| id.to_string()).collect(), train: owners, test: Vec::new() };
+        Self::stored(&DataConfig::default(), 1, Loaded { shape, train, test, owners: Some(owners) })
+    }
+
+    fn stored(config: &DataConfig, seed: u64, loaded: Loaded) -> Result<Self> {
         let Loaded { shape, train, mut test, mut owners } = loaded;
         let classes = train.labels.iter().chain(&test.labels).max().map_or(0, |&label| label as usize + 1);
         let mut rows: Vec<u32> = (0..train.len() as u32).collect();
@@ -129,6 +147,14 @@ impl Dataset {
             test,
             test_clients,
         })
+    }
+
+    /// The table that every client's rows are in, unless samples are made on demand.
+    pub(crate) fn stored_samples(&self) -> Option<&Samples> {
+        match &self.training {
+            Training::Stored { samples, .. } => Some(samples),
+            Training::OnDemand(_) => None,
+        }
     }
 
     /// Turns positions in a client's data into a table and rows of it.
@@ -198,7 +224,6 @@ fn scaling(config: &DataConfig, shape: Shape, samples: &Samples) -> Result<Vec<[
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ndarray::Array2;
 
     /// Sample `i` has the one feature `i`.
     fn dataset(settings: &str, labels: &[u32], owners: Option<Vec<u32>>) -> Result<Dataset> {

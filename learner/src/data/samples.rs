@@ -55,6 +55,19 @@ impl Samples {
         self.labels.len()
     }
 
+    /// Tables of floats, one after another.
+    pub(crate) fn join<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let views: Vec<_> = parts
+            .clone()
+            .map(|part| match &part.features {
+                Features::Floats(table) => table.view(),
+                Features::Bytes(_) => unreachable!("only floats are made on demand"),
+            })
+            .collect();
+        let joined = ndarray::concatenate(Axis(0), &views).expect("samples of one source have one shape");
+        Self { features: Features::Floats(joined), labels: parts.flat_map(|part| &part.labels).copied().collect() }
+    }
+
     pub(crate) fn select(&self, rows: &[u32]) -> Self {
         let rows: Vec<usize> = rows.iter().map(|&row| row as usize).collect();
         let features = match &self.features {

@@ -73,6 +73,7 @@ impl Layer {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Model {
     pub(crate) layers: Vec<Layer>,
     pub(crate) tensors: Vec<TensorInfo>,

@@ -2,14 +2,13 @@
 
 mod reference;
 
-use crate::data::{Dataset, Features, Loaded, Owners, Samples, Shape};
-use crate::workload::{Settings, Workload};
-use crate::{DataConfig, Trainer};
+use crate::Trainer;
+use crate::data::Shape;
+use crate::workload::Workload;
 use fedclock_base::{Purpose, stream};
 use fedclock_protocol::Job;
-use ndarray::Array2;
 use rand::RngExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) fn job(client: u32) -> Job {
@@ -18,19 +17,7 @@ pub(crate) fn job(client: u32) -> Job {
 
 /// Random data of five classes, with clients of these sizes. `None` if the model does not fit it.
 pub(crate) fn workload(settings: &str, shape: Shape, sizes: &[usize], test: usize) -> Option<Arc<Workload>> {
-    let mut rng = stream(1, Purpose::Partition, [0, 0]);
-    let mut samples = |count: usize| Samples {
-        features: Features::Floats(Array2::from_shape_simple_fn((count, shape.len()), || rng.random_range(-1.0..2.0))),
-        labels: (0..count as u32).map(|row| (4 + 3 * row) % 5).collect(),
-    };
-    let train: Vec<u32> = (0..).zip(sizes).flat_map(|(client, &size)| vec![client; size]).collect();
-    let (train_samples, test) = (samples(train.len()), samples(test));
-    let owners = Some(Owners { ids: sizes.iter().map(usize::to_string).collect(), train, test: vec![] });
-    let data =
-        Dataset::stored(&DataConfig::default(), 1, Loaded { shape, train: train_samples, test, owners }).unwrap();
-    let settings: Settings = toml::from_str(&format!("seed = 1\ndata.source = 'synthetic'\n{settings}")).unwrap();
-    settings.validate().unwrap();
-    Workload::new(settings, data, Vec::new()).ok().map(Arc::new)
+    Workload::random(settings, shape, sizes, test).ok().map(Arc::new)
 }
 
 /// Seeded models of odd shapes with every kind of layer and local option, each with three uneven clients.
@@ -93,6 +80,20 @@ pub(crate) fn preset_workloads() -> impl Iterator<Item = (String, Arc<Workload>)
     })
 }
 
+fn fixture_folder(case: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/pytorch").join(case)
+}
+
+/// The workload of one of the cases that PyTorch has answers for.
+pub(crate) fn fixture(case: &str) -> Workload {
+    let folder = fixture_folder(case);
+    let mut config: toml::Table = std::fs::read_to_string(folder.join("config.toml")).unwrap().parse().unwrap();
+    config.retain(|key, _| ["seed", "data", "model", "client"].contains(&key));
+    config["data"]["path"] = folder.join("data.npz").to_str().unwrap().into();
+    config["model"]["init"] = folder.join("init.safetensors").to_str().unwrap().into();
+    Workload::load(&config.to_string()).unwrap()
+}
+
 /// Checks each tensor to a relative 1e-4 of its largest entry, past the rounding of the `f32` weights. NaN fails.
 pub(crate) fn assert_close(workload: &Workload, actual: &[f32], expected: &[f64], context: &str) {
     assert_eq!(actual.len(), expected.len());
@@ -140,12 +141,7 @@ pub(crate) fn assert_matches_reference(workload: &Workload, trainers: &mut [Box<
 #[test]
 fn the_reference_has_pytorchs_gradients() {
     for case in ["linear", "relu", "conv2d", "max-pool", "max-pool-overlap", "avg-pool", "dropout", "bytes"] {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/pytorch").join(case);
-        let mut config: toml::Table = std::fs::read_to_string(folder.join("config.toml")).unwrap().parse().unwrap();
-        config.retain(|key, _| ["seed", "data", "model", "client"].contains(&key));
-        config["data"]["path"] = folder.join("data.npz").to_str().unwrap().into();
-        config["model"]["init"] = folder.join("init.safetensors").to_str().unwrap().into();
-        let workload = Workload::load(&config.to_string()).unwrap();
+        let (workload, folder) = (fixture(case), fixture_folder(case));
         let expected =
             workload.model.read_weights(&std::fs::read(folder.join("expected.safetensors")).unwrap()).unwrap();
         let moved: Vec<f32> = expected.iter().zip(&workload.initial).map(|(after, before)| after - before).collect();

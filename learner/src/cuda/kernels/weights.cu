@@ -1,0 +1,70 @@
+// What happens to whole models, each of `len` floats: starting, stepping, and summing the deltas.
+
+INLINE Buffer<const float> start_of(Buffer<const Task> tasks, Buffer<const float> versions, int len) {
+    return versions + (long long)tasks[blockIdx.y].version * len;
+}
+
+KERNEL begin(Buffer<const Task> tasks, Buffer<const float> versions, Buffer<float> weights, int len) {
+    FOR_EACH(i, len) own(weights, len)[i] = start_of(tasks, versions, len)[i];
+}
+
+// What each client's gradient must be multiplied by to keep its norm within `limit`. One block a client.
+KERNEL clip(Buffer<const Task> tasks, int step, Buffer<const float> gradients, int len, float limit,
+            Buffer<float> factors) {
+    __shared__ double sums[THREADS];
+    if (batch_in(tasks, step) == 0) return;
+    const int thread = threadIdx.x;
+    double sum = 0.0;
+    for (int i = thread; i < len; i += THREADS) sum += (double)own(gradients, len)[i] * own(gradients, len)[i];
+    sums[thread] = sum;
+    for (int half = THREADS / 2; half > 0; half /= 2) {
+        __syncthreads();
+        if (thread < half) sums[thread] += sums[thread + half];
+    }
+    if (thread == 0) factors[blockIdx.y] = fminf(1.0f, (float)(limit / (sqrt(sums[0]) + 1e-6)));
+}
+
+// PyTorch's SGD with the FedProx term.
+KERNEL sgd(Buffer<const Task> tasks, int step, Buffer<const float> versions, Buffer<const float> gradients,
+           Buffer<const float> factors, Buffer<float> velocities, Buffer<float> weights, int len, float momentum,
+           float decay, float mu) {
+    if (batch_in(tasks, step) == 0) return;
+    FOR_EACH(i, len) {
+        const float w = own(weights, len)[i];
+        const float g = factors[blockIdx.y] * own(gradients, len)[i] + decay * w + mu * (w - start_of(tasks, versions, len)[i]);
+        const float velocity = step == 0 ? g : momentum * own(velocities, len)[i] + g;
+        own(velocities, len)[i] = velocity;
+        own(weights, len)[i] = w - tasks[blockIdx.y].rate * velocity;
+    }
+}
+
+// Turns weights into weighted deltas. Threads that find one not finite all write the same flag.
+KERNEL finish(Buffer<const Task> tasks, Buffer<const float> versions, Buffer<float> weights, int len,
+              Buffer<int> diverged) {
+    FOR_EACH(i, len) {
+        const float delta = (own(weights, len)[i] - start_of(tasks, versions, len)[i]) * tasks[blockIdx.y].weight;
+        own(weights, len)[i] = delta;
+        if (!is_finite(delta)) diverged[blockIdx.y] = 1;
+    }
+}
+
+// Adds the deltas of fewer than 2^16 clients in the order of the protocol's tree.
+KERNEL sum_deltas(Buffer<const float> deltas, Buffer<const int> diverged, int clients, int len, Buffer<float> sum) {
+    FOR_EACH(i, len) {
+        // Finished subtrees, largest first. Each trailing 1 in a client's number completes one more.
+        float waiting[16];
+        int count = 0;
+        for (int client = 0; client < clients; client++) {
+            float value = diverged[client] ? 0.0f : deltas[(long long)client * len + i];
+            for (int bits = client; bits % 2 == 1; bits /= 2) value += waiting[--count];
+            waiting[count++] = value;
+        }
+        float total = waiting[--count];
+        while (count > 0) total += waiting[--count];
+        sum[i] = total;
+    }
+}
+
+KERNEL add(Buffer<const float> other, Buffer<float> sum, int len) {
+    FOR_EACH(i, len) sum[i] += other[i];
+}
