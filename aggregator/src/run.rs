@@ -149,6 +149,10 @@ impl<'a> Run<'a> {
             tracing::warn!("eval.per_client has no effect, since the test data names no clients");
         }
 
+        if let Some(target) = experiment.stop.top_1.filter(|&target| target < 1.0) {
+            tracing::warn!("stop.top_1 is in percent, so {target} means {target}%");
+        }
+
         let dir = RunDir::create(destination, &experiment.name, &experiment.config_text)?;
         write_clients(&dir, &description, engine.clients(), &fleet)?;
         let weights = Arc::new(description.weights);
@@ -173,19 +177,25 @@ impl<'a> Run<'a> {
 
     async fn rounds(&mut self, observe: &mut impl FnMut(Event)) -> Result<Stop> {
         let Experiment { rounds, eval, stop, .. } = self.experiment;
+        let mut symptom = None;
         loop {
             let Progress { round, clock, .. } = self.progress;
             let mut end =
                 (round == *rounds).then_some(Stop::Rounds).or(stop.out_of_clock(clock).then_some(Stop::Clock));
-            if end.is_some() || round.is_multiple_of(eval.every) {
-                let top_1 = self.evaluate().await?;
+            if symptom.is_none() && (end.is_some() || round.is_multiple_of(eval.every)) {
+                let Evaluation { top_1, loss, .. } = self.evaluate().await?;
                 end = stop.top_1.filter(|&target| top_1 >= target).map(|_| Stop::Target).or(end);
+                symptom = (!loss.is_finite()).then_some("the test loss is not finite");
             }
             if round > 0 {
                 self.timings.write(round, &self.progress.timing)?;
             }
             self.history.write_if_due(&self.dir)?;
             observe(Event::Round(&self.progress));
+            if let Some(cause) = symptom {
+                let advice = "lower the learning rate, scale the data or set client.clip_norm";
+                return Ok(Stop::Diverged(format!("diverged in round {round}: {cause}; {advice}")));
+            }
             // The wall clock adds no evaluation, so an interrupted run's files are the start of a whole run's.
             let out_of_time = stop.wall_s.is_some_and(|limit| self.began.elapsed().as_secs_f64() >= limit);
             if let Some(end) = end.or(out_of_time.then_some(Stop::Wall)) {
@@ -193,10 +203,7 @@ impl<'a> Run<'a> {
             }
             // A round with no update waits for nothing, and signals and heartbeats still need their turn.
             tokio::task::yield_now().await;
-            if let Some(cause) = self.round().await? {
-                let advice = "lower the learning rate or set client.clip_norm";
-                return Ok(Stop::Diverged(format!("diverged in round {}: {cause}; {advice}", round + 1)));
-            }
+            symptom = self.round().await?;
         }
     }
 
@@ -241,14 +248,13 @@ impl<'a> Run<'a> {
         Ok(symptom)
     }
 
-    /// Returns the top-1 accuracy.
-    async fn evaluate(&mut self) -> Result<f64> {
+    async fn evaluate(&mut self) -> Result<Evaluation> {
         let began = Instant::now();
         let scores = self.pool.evaluate().await?;
         let evaluation = Evaluation::new(self.progress.round, self.progress.clock, &scores, &self.test_clients);
         self.history.push(evaluation);
         (self.progress.evaluation, self.progress.timing.eval_s) = (Some(evaluation), began.elapsed().as_secs_f64());
-        Ok(evaluation.top_1)
+        Ok(evaluation)
     }
 
     fn is_finite(&self) -> bool {

@@ -1,5 +1,5 @@
 use crate::table;
-use fedclock_base::{ClientId, Error, Input, Result, VirtualTime};
+use fedclock_base::{ClientId, Error, Result, VirtualTime};
 use std::path::Path;
 
 /// Whether a client is online at some time, and when that next changes.
@@ -60,8 +60,8 @@ impl Availability {
 }
 
 /// Reads `client,start,end,period`, in seconds, with one row an interval.
-pub(crate) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Availability> {
-    let rows = table::read(path, ["start", "end", "period"], inputs)?;
+pub(crate) fn read(path: &Path, files: &mut table::Files) -> Result<Availability> {
+    let rows = table::read(path, ["start", "end", "period"], files)?;
     let mut availability = Availability::default();
     for device in rows.chunk_by(|a, b| a.id == b.id) {
         let (first_line, first_period) = (device[0].line, device[0].values[2]);
@@ -96,7 +96,7 @@ mod tests {
     fn read_rows(rows: &str) -> Result<Availability> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("client,start,end,period\n{rows}")).unwrap();
-        read(file.path(), &mut Vec::new())
+        read(file.path(), &mut Default::default())
     }
 
     #[test]

@@ -1,5 +1,5 @@
 use crate::table;
-use fedclock_base::{Error, Input, Result};
+use fedclock_base::{Error, Result};
 use std::path::Path;
 
 /// A device's speed.
@@ -13,9 +13,9 @@ pub struct Capacity {
 }
 
 /// Reads `client,computation,communication`, and returns the devices in id order.
-pub(crate) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Vec<Capacity>> {
+pub(crate) fn read(path: &Path, files: &mut table::Files) -> Result<Vec<Capacity>> {
     const COLUMNS: [&str; 2] = ["computation", "communication"];
-    let rows = table::read(path, COLUMNS, inputs)?;
+    let rows = table::read(path, COLUMNS, files)?;
     if let Some([first, again]) = rows.array_windows().find(|[a, b]| a.id == b.id) {
         let cause = format!("line {}: client {} is already on line {}", again.line, again.id, first.line);
         return Err(Error::in_file(path, cause));
@@ -37,7 +37,7 @@ mod tests {
     fn read_bytes(bytes: &[u8]) -> Result<Vec<Capacity>> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        read(file.path(), &mut Vec::new())
+        read(file.path(), &mut Default::default())
     }
 
     #[test]

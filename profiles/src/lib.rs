@@ -74,17 +74,24 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn load(config: &ProfilesConfig) -> Result<Self> {
-        let mut inputs = Vec::new();
+        let missing = |path, key, words| {
+            Error::in_file(path, format!("there is no such file; profiles.{key} is {words} or a CSV"))
+        };
+        let mut files = table::Files::default();
         let capacities = match config.capacity.to_str() {
             Some(GENERATED) => None,
-            _ => Some(capacity::read(&config.capacity, &mut inputs)?),
+            _ if !config.capacity.exists() => return Err(missing(&config.capacity, "capacity", "\"generated\"")),
+            _ => Some(capacity::read(&config.capacity, &mut files)?),
         };
         let availability = match config.availability.to_str() {
             Some(GENERATED) => None,
             Some(ALWAYS) => Some(Availability::always()),
-            _ => Some(availability::read(&config.availability, &mut inputs)?),
+            _ if !config.availability.exists() => {
+                return Err(missing(&config.availability, "availability", "\"generated\", \"always\""));
+            }
+            _ => Some(availability::read(&config.availability, &mut files)?),
         };
-        Ok(Self { config: config.clone(), capacities, availability, inputs })
+        Ok(Self { config: config.clone(), capacities, availability, inputs: files.inputs })
     }
 
     pub fn inputs(&self) -> &[Input] {

@@ -14,11 +14,30 @@ pub(crate) struct Row<const N: usize> {
     pub(crate) values: [f64; N],
 }
 
+/// The profile files read so far.
+#[derive(Default)]
+pub(crate) struct Files {
+    pub(crate) inputs: Vec<Input>,
+    /// The ids of the latest one.
+    ids: Vec<IdKey>,
+}
+
 /// Reads the column `client` and the number columns `names`. Returns the rows in id order, then file order.
-pub(crate) fn read<const N: usize>(path: &Path, names: [&str; N], inputs: &mut Vec<Input>) -> Result<Vec<Row<N>>> {
+pub(crate) fn read<const N: usize>(path: &Path, names: [&str; N], files: &mut Files) -> Result<Vec<Row<N>>> {
     let (text, input) = read_text(path, LIMIT_MIB)?;
-    inputs.push(input);
-    parse(&text, names).map_err(|cause| Error::in_file(path, cause))
+    let rows = parse(&text, names).map_err(|cause| Error::in_file(path, cause))?;
+    let ids: Vec<IdKey> = rows.chunk_by(|a, b| a.id == b.id).map(|device| device[0].id.clone()).collect();
+    if let Some(earlier) = files.inputs.last().filter(|_| files.ids != ids) {
+        let (first, second) = (files.ids.len(), ids.len());
+        tracing::warn!(
+            "{} and {} have different ids ({first} and {second}); they are paired by position",
+            earlier.path,
+            input.path
+        );
+    }
+    files.inputs.push(input);
+    files.ids = ids;
+    Ok(rows)
 }
 
 fn parse<const N: usize>(text: &str, names: [&str; N]) -> Result<Vec<Row<N>>, String> {
@@ -32,6 +51,13 @@ fn parse<const N: usize>(text: &str, names: [&str; N]) -> Result<Vec<Row<N>>, St
         if record.iter().skip(header.width).any(|cell| !cell.is_empty()) {
             return Err(format!(
                 "line {line}: the row has more cells than the header; is there a separator inside a number?"
+            ));
+        }
+        let breaks = record.iter().map(|cell| cell.matches('\n').count() as u64).sum::<u64>();
+        if breaks > 0 {
+            return Err(format!(
+                "line {}: a quote is not closed on its line, so it swallows the rows below",
+                line - breaks
             ));
         }
         let cell = |index: usize| {
@@ -179,6 +205,7 @@ mod tests {
             ("client,a,b\n", "no rows"),
             ("client,a,b\r\n\r\n\r\n1,2\r\n", "line 4: `b` is missing"),
             ("client,a,b\n1,2,3\n2,fast,3", "line 3: `a` is \"fast\""),
+            ("client,a,b,note\n1,2,3,\"x\n2,2,3,y\n", "line 2: a quote is not closed"),
             ("client,a,b\n1,NaN,3\n", "line 2: `a` is \"NaN\""),
             ("client,a,b\n1,2,5,3\n", "line 2: the row has more cells"),
             ("client,a,b\n1,2,\"6,112\"\n", "line 2: \"6,112\" could have"),

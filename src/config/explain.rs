@@ -35,8 +35,8 @@ pub(super) fn explain(error: &serde_path_to_error::Error<toml::de::Error>) -> In
             other => other,
         };
         match complaint.split_once(": ") {
-            Some((_, found)) if !expected.is_empty() => format!("must be {expected}, but is the {found}"),
             _ if message.contains("unit variant") || message.contains("wanted") => "must be a name in quotes".into(),
+            Some((_, found)) if !expected.is_empty() => format!("must be {expected}, but is the {found}"),
             _ => message.trim().to_owned(),
         }
     };

@@ -57,6 +57,7 @@ impl Config {
             *file = source.absolute(key, file)?;
         }
         config.name.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        config.data.warn_of_unused();
         config.data.fill_defaults();
         config.model.fill_defaults();
         config.client.fill_defaults();

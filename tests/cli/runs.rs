@@ -117,4 +117,9 @@ fn a_diverged_run_says_so_and_keeps_its_history() {
     assert_eq!(sandbox.perf("a", "round"), [0.0]);
     sandbox.fails("run small.toml --set server.yogi.learning_rate=1e39 --out b", 1, "global model is no longer finite");
     assert!(sandbox.table("b/rounds.csv").len() == 1 && !sandbox.path("b/model.safetensors").exists());
+    sandbox.fails(
+        "run small.toml --set server.yogi.learning_rate=1e25 --set rounds=1",
+        1,
+        "the test loss is not finite",
+    );
 }

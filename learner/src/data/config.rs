@@ -102,6 +102,15 @@ impl DataConfig {
         }
     }
 
+    /// Warns of settings that this source has no use for.
+    pub fn warn_of_unused(&self) {
+        if self.source == Some(Source::Synthetic) && (self.path.is_some() || self.partition != Partition::Iid) {
+            tracing::warn!(
+                "data.path and data.partition have no effect on synthetic data, which is made client by client"
+            );
+        }
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         match (self.source, &self.path) {
             (None, _) => {

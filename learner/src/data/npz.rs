@@ -31,6 +31,14 @@ fn parse(bytes: &[u8]) -> Result<Loaded, String> {
         return Err("only one of `x` and `x_test` holds bytes, which are scaled to 0..1; give both one type".into());
     }
     let owners = owners(archive, train.len(), test.len())?;
+    if owners.is_none() && archive.len() > 4 {
+        tracing::warn!(
+            "the archive has extra arrays but none named `client`, so data.partition decides who holds what"
+        );
+    }
+    if shape.channels > 4 && shape.is_image && [1, 3].contains(&shape.width) {
+        tracing::warn!("`x` is read as {shape}; if its channels come last, save x.transpose(0, 3, 1, 2)");
+    }
     Ok(Loaded { shape, train, test, owners })
 }
 
@@ -102,7 +110,11 @@ impl<'a> Array<'a> {
             DType::Plain(plain) if !plain.uses_pickled_array() => {
                 ((plain.type_char(), plain.size_field()), plain.num_bytes().unwrap_or(usize::MAX))
             }
-            _ => return Err(format!("`{name}` holds Python objects or records; save it as plain numbers or strings")),
+            _ => {
+                return Err(format!(
+                    "`{name}` holds Python objects or records; save it as plain numbers, or with .astype(str)"
+                ));
+            }
         };
         match shape.iter().fold(item_bytes as u64, |product, &extent| product.saturating_mul(extent as u64)) {
             0 => Err(format!("`{name}` is empty")),
@@ -162,7 +174,11 @@ impl<'a> Array<'a> {
             // Hashed ids use all 64 bits, which a float would round together.
             (TypeChar::Int, 8) => self.values(|id: i64| IdKey::Integer(id.into())),
             (TypeChar::Uint, 8) => self.values(|id: u64| IdKey::Integer(id.into())),
-            _ => self.numbers(|id| IdKey::new(&id.to_string())),
+            _ => {
+                let missing = format!("`{}` has NaN where a sample needs its client", self.name);
+                let ids = self.numbers(|id| id.is_finite().then(|| IdKey::new(&id.to_string())))?;
+                ids.into_iter().collect::<Option<_>>().ok_or(missing)
+            }
         }
     }
 }

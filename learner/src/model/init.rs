@@ -28,7 +28,7 @@ impl Model {
 
     pub(crate) fn read_weights(&self, bytes: &[u8]) -> Result<Vec<f32>, String> {
         let file = SafeTensors::deserialize(bytes)
-            .map_err(|cause| format!("this is not a whole safetensors file; it may be truncated ({cause})"))?;
+            .map_err(|cause| format!("this is not a whole safetensors file ({cause}); it is truncated, or not from safetensors.torch.save_file"))?;
         let mut found = file.names();
         let mut wanted: Vec<&str> = self.tensors.iter().map(|tensor| tensor.name.as_str()).collect();
         found.sort_unstable();
