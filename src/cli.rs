@@ -26,9 +26,15 @@ pub(crate) enum Command {
     /// Train and evaluate for an aggregator
     #[command(after_help = "Example:\n  fedclock learner --connect 127.0.0.1:7070")]
     Learner(LearnerArgs),
+    /// Run the clock, the profiles and the sampler without training
+    #[command(after_help = "Example:\n  fedclock replay configs/quickstart.toml --set data.clients=1000000")]
+    Replay(ExperimentArgs),
     /// Draw accuracy against virtual time
     #[command(after_help = "Example:\n  fedclock plot runs/random runs/oort --target 60 --out accuracy.svg")]
     Plot(PlotArgs),
+    /// Measure how fast this machine runs rounds
+    #[command(after_help = "Example:\n  fedclock bench --workloads mlp,lenet --learners 1,2")]
+    Bench(BenchArgs),
     /// Show what this machine can compute on, and why anything is missing
     #[command(after_help = "Example:\n  fedclock doctor")]
     Doctor,
@@ -120,4 +126,56 @@ pub(crate) struct PlotArgs {
 fn percent(text: &str) -> Result<f64, &'static str> {
     let value = text.trim_end_matches('%').parse().ok();
     value.filter(|value| (0.0..=100.0).contains(value)).ok_or("give a percentage from 0 to 100")
+}
+
+#[derive(Args)]
+pub(crate) struct BenchArgs {
+    /// The models to train
+    #[arg(long, value_delimiter = ',', default_value = "mlp,lenet,cnn")]
+    pub(crate) workloads: Vec<Workload>,
+    /// The kinds of round
+    #[arg(long, value_delimiter = ',', default_value = "sync,bounded")]
+    pub(crate) modes: Vec<Mode>,
+    /// The numbers of learners [default: 1, 2, 4 and so on, up to the cores or GPUs]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count())]
+    pub(crate) learners: Vec<usize>,
+    /// How often to run each case
+    #[arg(long, value_name = "N", default_value = "3", value_parser = count())]
+    pub(crate) trials: usize,
+    /// A trial times at least this many rounds, after one to warm up
+    #[arg(long, value_name = "N", default_value = "2", value_parser = count())]
+    pub(crate) rounds: usize,
+    /// A trial times rounds for at least this long
+    #[arg(long, default_value = "1", value_parser = seconds)]
+    pub(crate) seconds: f64,
+    /// What the learners compute on
+    #[arg(long, default_value = "auto")]
+    pub(crate) device: Device,
+    /// The folder of Fashion-MNIST [default: the usual places, or else noise of its shape]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data: Option<PathBuf>,
+    /// Where the results go [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Workload {
+    Mlp,
+    Lenet,
+    Cnn,
+    /// A convolutional model whose shapes are unlike any preset's
+    Odd,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Mode {
+    /// Every update is from its own round
+    Sync,
+    /// Updates are up to two rounds late
+    Bounded,
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value| (0.0..=600.0).contains(value)).ok_or("give a number from 0 to 600")
 }

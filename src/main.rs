@@ -1,10 +1,12 @@
 //! The `fedclock` command: arguments, config loading and wiring. The algorithms live in the other crates.
 
+mod bench;
 mod cli;
 mod config;
 mod device;
 mod plot;
 mod progress;
+mod replay;
 mod run;
 
 use clap::Parser;
@@ -24,6 +26,8 @@ fn main() -> ExitCode {
         Command::Aggregator(args) => run::aggregator(&args),
         Command::Learner(args) => run::learner(&args),
         Command::Plot(args) => plot::plot(&args),
+        Command::Replay(args) => replay::replay(&args),
+        Command::Bench(args) => bench::bench(&args),
         Command::Doctor => device::doctor(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

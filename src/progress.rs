@@ -59,9 +59,10 @@ impl Display {
                 self.bar.reset_eta();
             }
             Event::Round(progress) => {
-                let Some(evaluation) = progress.evaluation else { return };
-                let figures = format!("{} virtual · top-1 {:.2}%", progress.clock.readable(), evaluation.top_1);
-                if self.bar.is_hidden() && evaluation.round == progress.round {
+                let accuracy =
+                    progress.evaluation.map_or(String::new(), |latest| format!(" · top-1 {:.2}%", latest.top_1));
+                let figures = format!("{} virtual{accuracy}", progress.clock.readable());
+                if self.bar.is_hidden() && progress.evaluation.is_some_and(|latest| latest.round == progress.round) {
                     note(format_args!("round {}/{} · {figures}", progress.round, self.bar.length().unwrap_or(0)));
                 }
                 self.bar.set_message(figures);
@@ -78,7 +79,8 @@ impl Drop for Display {
     }
 }
 
-pub(crate) fn summary(experiment: &Experiment, conclusion: &Conclusion) -> String {
+/// `details` are more lines, each a word padded to nine columns and its figures.
+pub(crate) fn summary(experiment: &Experiment, conclusion: &Conclusion, details: &[String]) -> String {
     let Conclusion { dir, stop, progress, best, wall_s, .. } = conclusion;
     let ending = match stop {
         Stop::Diverged(_) => "diverged",
@@ -100,11 +102,12 @@ pub(crate) fn summary(experiment: &Experiment, conclusion: &Conclusion) -> Strin
             "           no update arrived; compare round.deadline_s and the availability with clients.csv".into(),
         );
     }
+    lines.extend(details.iter().map(|line| format!("  {line}")));
     lines.push(format!("  files    {}", dir.display()));
     lines.join("\n")
 }
 
-pub(crate) fn updates(Tally { aggregated, stale, pruned, dropped, diverged, .. }: &Tally) -> String {
+fn updates(Tally { aggregated, stale, pruned, dropped, diverged, .. }: &Tally) -> String {
     let diverged = if *diverged > 0 { format!(", {diverged} diverged") } else { String::new() };
     format!("{aggregated} aggregated ({stale} stale), {pruned} pruned, {dropped} dropped{diverged}")
 }

@@ -4,10 +4,11 @@ use crate::cli::{AggregatorArgs, ExperimentArgs, LearnerArgs, RunArgs};
 use crate::config::Config;
 use crate::device;
 use crate::progress::{self, Display};
-use fedclock_aggregator::{Destination, Experiment, Learners, Stop};
+use fedclock_aggregator::{Conclusion, Destination, Experiment, Learners, Stop};
 use fedclock_base::{Error, Result, cores};
 use fedclock_learner::LearnerOptions;
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
@@ -47,7 +48,12 @@ fn listen(address: &str) -> Result<(TcpListener, SocketAddr)> {
 }
 
 /// `count` copies of this program on a loopback port, which take `gpus` in turn, or share the cores if there are none.
-fn local_learners(count: Option<usize>, threads: Option<usize>, gpus: &[usize], verbose: u8) -> Result<Learners> {
+pub(crate) fn local_learners(
+    count: Option<usize>,
+    threads: Option<usize>,
+    gpus: &[usize],
+    verbose: u8,
+) -> Result<Learners> {
     let count = count.unwrap_or(gpus.len().max(1));
     let (listener, address) = listen("127.0.0.1:0")?;
     let program = std::env::current_exe().map_err(|cause| Error::Run(format!("cannot find this program: {cause}")))?;
@@ -66,16 +72,24 @@ fn local_learners(count: Option<usize>, threads: Option<usize>, gpus: &[usize], 
 }
 
 fn conduct(experiment: &Experiment, learners: Learners, args: &ExperimentArgs) -> Result<()> {
-    let destination = args.out.clone().map_or(Destination::Under("runs".into()), Destination::Exactly);
+    let destination = destination(args.out.as_deref());
     let mut display = Display::new(experiment);
     let conclusion = block_on(async {
         fedclock_aggregator::run(experiment, learners, &destination, &on_signal()?, |event| display.show(event)).await
     });
     drop(display);
     let conclusion = conclusion?;
-    crate::print(progress::summary(experiment, &conclusion))?;
+    crate::print(progress::summary(experiment, &conclusion, &[]))?;
+    exit_status(&conclusion)
+}
+
+pub(crate) fn destination(out: Option<&Path>) -> Destination {
+    out.map_or(Destination::Under("runs".into()), |out| Destination::Exactly(out.into()))
+}
+
+pub(crate) fn exit_status(conclusion: &Conclusion) -> Result<()> {
     let kept = format!("The rounds so far are in {}", conclusion.dir.display());
-    match conclusion.stop {
+    match &conclusion.stop {
         Stop::Failed(reason) => Err(Error::Run(format!("{reason}. {kept}"))),
         Stop::Cancelled | Stop::Diverged(_) => Err(Error::Run(format!("the run {}. {kept}", conclusion.stop.reason()))),
         _ => Ok(()),
@@ -83,7 +97,7 @@ fn conduct(experiment: &Experiment, learners: Learners, args: &ExperimentArgs) -
 }
 
 /// A token that Ctrl-C or a termination request cancels.
-fn on_signal() -> Result<CancellationToken> {
+pub(crate) fn on_signal() -> Result<CancellationToken> {
     let token = CancellationToken::new();
     #[cfg(unix)]
     let signals = {
@@ -104,7 +118,7 @@ fn on_signal() -> Result<CancellationToken> {
 }
 
 /// Sockets need one thread; the learners' arithmetic has threads of its own.
-fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|cause| Error::Run(format!("cannot start the runtime: {cause}")))?.block_on(future)
 }

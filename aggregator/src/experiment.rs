@@ -1,8 +1,9 @@
-use crate::{RoundConfig, ServerConfig};
-use fedclock_base::{Invalid, VirtualTime, check};
+use crate::{Progress, RoundConfig, ServerConfig, Stop};
+use fedclock_base::{Invalid, check};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_sampler::SamplerConfig;
 use serde::{Deserialize, Serialize};
+use std::time::Instant;
 
 const MAX_ROUNDS: u32 = 1_000_000_000;
 
@@ -40,6 +41,16 @@ impl Experiment {
         check::positive("stop.wall_s", self.stop.wall_s.unwrap_or(1.0))?;
         check::between("stop.top_1", self.stop.top_1.unwrap_or(0.0), 0.0, 100.0)
     }
+
+    /// Whether the round that has just closed is the last, by its number or its virtual time.
+    pub(crate) fn finished(&self, progress: &Progress) -> Option<Stop> {
+        let out_of_clock = self.stop.clock_s.is_some_and(|limit| progress.clock.seconds() >= limit);
+        (progress.round == self.rounds).then_some(Stop::Rounds).or(out_of_clock.then_some(Stop::Clock))
+    }
+
+    pub(crate) fn interrupted(&self, began: Instant) -> Option<Stop> {
+        self.stop.wall_s.filter(|&limit| began.elapsed().as_secs_f64() >= limit).map(|_| Stop::Wall)
+    }
 }
 
 /// The `[eval]` section.
@@ -62,12 +73,5 @@ impl Default for EvalConfig {
 pub struct StopConfig {
     clock_s: Option<f64>,
     pub(crate) top_1: Option<f64>,
-    pub(crate) wall_s: Option<f64>,
-}
-
-impl StopConfig {
-    /// Whether a round that closed at `clock` is the last.
-    pub(crate) fn out_of_clock(&self, clock: VirtualTime) -> bool {
-        self.clock_s.is_some_and(|limit| clock.seconds() >= limit)
-    }
+    wall_s: Option<f64>,
 }

@@ -6,6 +6,8 @@ mod evaluation;
 mod experiment;
 mod optimizer;
 mod pool;
+mod progress;
+mod replay;
 mod run;
 mod rundir;
 
@@ -14,5 +16,7 @@ pub use evaluation::Evaluation;
 pub use experiment::{EvalConfig, Experiment, StopConfig};
 pub use optimizer::ServerConfig;
 pub use pool::{Learners, Traffic};
-pub use run::{Conclusion, Event, Progress, Stop, run};
+pub use progress::{Conclusion, Event, Progress, Stop};
+pub use replay::{Usage, replay};
+pub use run::run;
 pub use rundir::{Destination, Tally, Timing};

@@ -4,84 +4,13 @@ use crate::engine::{self, Engine, Update};
 use crate::optimizer::Optimizer;
 use crate::pool::Pool;
 use crate::rundir::{History, Manifest, RunDir, Status, Tables, TimingTable, write_clients};
-use crate::{Destination, Evaluation, Experiment, Learners, Tally, Timing, Traffic};
-use fedclock_base::{Error, Result, VirtualTime};
+use crate::{Conclusion, Destination, Evaluation, Event, Experiment, Learners, Progress, Stop, Timing};
+use fedclock_base::{Error, Result};
 use fedclock_profiles::Profiles;
-use fedclock_protocol::{Description, Job, Packed, Summary, TensorInfo};
-use std::path::{Path, PathBuf};
+use fedclock_protocol::{Description, Job, Packed, TensorInfo};
 use std::sync::Arc;
 use std::time::Instant;
 use tokio_util::sync::CancellationToken;
-
-/// What a run tells its caller as it goes.
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// The learners have loaded the data and the run directory exists.
-    #[non_exhaustive]
-    Started { dir: &'a Path, summary: &'a Summary, learners: usize },
-    /// A round has closed. Round 0 is the first evaluation.
-    Round(&'a Progress),
-}
-
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Progress {
-    pub round: u32,
-    pub clock: VirtualTime,
-    /// The latest evaluation, which may be from an earlier round.
-    pub evaluation: Option<Evaluation>,
-    /// Over all rounds so far.
-    pub tally: Tally,
-    /// These two cover this round alone, and the traffic leaves its evaluation out.
-    pub timing: Timing,
-    pub traffic: Traffic,
-}
-
-/// Why a run ended.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Stop {
-    Rounds,
-    Clock,
-    Target,
-    Wall,
-    Cancelled,
-    Diverged(String),
-    Failed(String),
-}
-
-impl Stop {
-    pub fn reason(&self) -> &str {
-        match self {
-            Self::Rounds => "ran all its rounds",
-            Self::Clock => "reached stop.clock_s",
-            Self::Target => "reached stop.top_1",
-            Self::Wall => "reached stop.wall_s",
-            Self::Cancelled => "was interrupted",
-            Self::Diverged(reason) | Self::Failed(reason) => reason,
-        }
-    }
-
-    fn status(&self) -> Status {
-        match self {
-            Self::Rounds | Self::Clock | Self::Target => Status::Finished,
-            Self::Wall | Self::Cancelled => Status::Interrupted,
-            Self::Diverged(_) => Status::Diverged,
-            Self::Failed(_) => Status::Failed,
-        }
-    }
-}
-
-/// How a run that got as far as its directory ended.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Conclusion {
-    pub dir: PathBuf,
-    pub stop: Stop,
-    pub progress: Progress,
-    pub best: Option<Evaluation>,
-    pub wall_s: f64,
-}
 
 /// Runs `experiment` to its end or until `cancel`. No local learner outlives the call.
 pub async fn run(
@@ -104,8 +33,8 @@ pub async fn run(
         (run.manifest.device, run.manifest.learners) = (summary.device.clone(), run.pool.learners());
         run.manifest.write(&run.dir)?;
         observe(Event::Started { dir: run.dir.path(), summary: &summary, learners: run.manifest.learners });
-        let stop = cancel.run_until_cancelled(run.rounds(&mut observe)).await.unwrap_or(Ok(Stop::Cancelled));
-        run.conclude(stop.unwrap_or_else(|error| Stop::Failed(error.to_string())))
+        let stop = Stop::of(cancel.run_until_cancelled(run.rounds(&mut observe)).await);
+        run.conclude(stop)
     }
     .await;
     pool.stop().await;
@@ -139,10 +68,7 @@ impl<'a> Run<'a> {
         destination: &Destination,
         began: Instant,
     ) -> Result<Self> {
-        let mut manifest = Manifest::new(experiment);
-        manifest.inputs = [&description.inputs, profiles.inputs()].concat();
-        let fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), description.weights.len());
-        (manifest.parameters, manifest.model_kbit) = (description.weights.len(), fleet.model_kbit());
+        let (manifest, fleet) = Manifest::with_fleet(experiment, &description, profiles);
         let clients = engine::clients(&description, &fleet)?;
         let engine = Engine::new(experiment, clients, fleet.availability().clone())?;
         if experiment.eval.per_client && description.test_clients.is_empty() {
@@ -176,12 +102,10 @@ impl<'a> Run<'a> {
     }
 
     async fn rounds(&mut self, observe: &mut impl FnMut(Event)) -> Result<Stop> {
-        let Experiment { rounds, eval, stop, .. } = self.experiment;
+        let Experiment { eval, stop, .. } = self.experiment;
         let mut symptom = None;
         loop {
-            let Progress { round, clock, .. } = self.progress;
-            let mut end =
-                (round == *rounds).then_some(Stop::Rounds).or(stop.out_of_clock(clock).then_some(Stop::Clock));
+            let (round, mut end) = (self.progress.round, self.experiment.finished(&self.progress));
             if symptom.is_none() && (end.is_some() || round.is_multiple_of(eval.every)) {
                 let Evaluation { top_1, loss, .. } = self.evaluate().await?;
                 end = stop.top_1.filter(|&target| top_1 >= target).map(|_| Stop::Target).or(end);
@@ -197,8 +121,7 @@ impl<'a> Run<'a> {
                 return Ok(Stop::Diverged(format!("diverged in round {round}: {cause}; {advice}")));
             }
             // The wall clock adds no evaluation, so an interrupted run's files are the start of a whole run's.
-            let out_of_time = stop.wall_s.is_some_and(|limit| self.began.elapsed().as_secs_f64() >= limit);
-            if let Some(end) = end.or(out_of_time.then_some(Stop::Wall)) {
+            if let Some(end) = end.or(self.experiment.interrupted(self.began)) {
                 return Ok(end);
             }
             // A round with no update waits for nothing, and signals and heartbeats still need their turn.
@@ -272,17 +195,12 @@ impl<'a> Run<'a> {
         if let Some(error) = written.into_iter().find_map(Result::err) {
             stop = Stop::Failed(error.to_string());
         }
-        let wall_s = self.began.elapsed().as_secs_f64();
-        (self.manifest.status, self.manifest.reason) = (stop.status(), Some(stop.reason().to_owned()));
-        (self.manifest.rounds, self.manifest.clock) = (self.progress.round, self.progress.clock.seconds());
-        self.manifest.wall_s = wall_s;
-        self.manifest.write(&self.dir)?;
         let best = self
             .history
             .points()
             .iter()
             .copied()
             .reduce(|best, next| if next.top_1 > best.top_1 { next } else { best });
-        Ok(Conclusion { dir: self.dir.path().to_owned(), stop, progress: self.progress, best, wall_s })
+        Ok(Conclusion { best, ..self.manifest.conclude(&self.dir, stop, self.progress, self.began)? })
     }
 }

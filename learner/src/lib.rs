@@ -15,11 +15,11 @@ mod workload;
 
 pub use cpu::vector_instructions;
 pub use cuda::{CudaSurvey, GpuSurvey};
-pub use data::DataConfig;
+pub use data::{DataConfig, find_fashion_mnist};
 pub use local::ClientConfig;
 pub use model::ModelConfig;
 pub use serve::{LearnerOptions, serve};
-pub use workload::Settings;
+pub use workload::{Settings, describe};
 
 use fedclock_base::Result;
 use fedclock_protocol::{Job, Report};

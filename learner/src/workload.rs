@@ -47,6 +47,11 @@ impl Settings {
     }
 }
 
+/// The data and the initial model of [`Settings::to_toml`], as a learner would describe them.
+pub fn describe(settings: &str) -> Result<Description> {
+    Ok(Workload::load(settings)?.describe())
+}
+
 /// The data, the model and the rules of local training, loaded and checked against each other.
 #[derive(Clone)]
 pub(crate) struct Workload {

@@ -3,7 +3,7 @@ use fedclock_base::{Error, Result, VirtualTime};
 use plotters::prelude::*;
 
 /// The Okabe–Ito colours, which stay apart for colour-blind readers. Dashes tell curves apart once they repeat.
-const COLOURS: [RGBColor; 7] = [
+pub(crate) const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -13,33 +13,36 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 0, 0),
 ];
 const GREY: RGBColor = RGBColor(110, 110, 110);
-const WIDTH: u32 = 800;
+pub(crate) const WIDTH: u32 = 800;
 const PLOT_HEIGHT: u32 = 440;
 const LEGEND_ROW: u32 = 22;
 /// The characters of a label that fit beside its key.
 const LABEL_CHARS: usize = 76;
-const FONT: &str = "sans-serif";
+pub(crate) const FONT: &str = "sans-serif";
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+/// An SVG of this size with a white ground.
+pub(crate) fn render(size: (u32, u32), draw: impl FnOnce(&Area) -> Drawn) -> Result<String> {
+    let mut svg = String::new();
+    let root = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+    let drawn = root.fill(&WHITE).and_then(|()| draw(&root)).and_then(|()| root.present());
+    drop(root);
+    drawn.map(|()| svg).map_err(|cause| Error::Run(format!("cannot draw the plot: {cause}")))
+}
 
 /// Draws top-1 accuracy against virtual time, with a line at `target` percent and the legend underneath.
 pub fn accuracy_svg(histories: &[History], target: Option<f64>) -> Result<String> {
-    let mut svg = String::new();
-    draw(&mut svg, histories, target).map_err(|cause| Error::Run(format!("cannot draw the plot: {cause}")))?;
-    Ok(svg)
+    render((WIDTH, PLOT_HEIGHT + LEGEND_ROW * histories.len() as u32 + 10), |root| draw(root, histories, target))
 }
 
-fn draw(
-    svg: &mut String,
-    histories: &[History],
-    target: Option<f64>,
-) -> Result<(), DrawingAreaErrorKind<std::io::Error>> {
+fn draw(root: &Area, histories: &[History], target: Option<f64>) -> Drawn {
     let points = || histories.iter().flat_map(|history| &history.points);
     let longest = points().map(|point| point.clock).fold(1.0, f64::max);
     let (unit_s, unit) = VirtualTime::from_seconds(longest).unit();
     let top = points().map(|point| point.top_1).chain(target).fold(0.0, f64::max);
 
-    let root = SVGBackend::with_string(svg, (WIDTH, PLOT_HEIGHT + LEGEND_ROW * histories.len() as u32 + 10))
-        .into_drawing_area();
-    root.fill(&WHITE)?;
     let (plot, legend) = root.split_vertically(PLOT_HEIGHT);
     let right = 1.02 * longest / unit_s;
     let mut chart = ChartBuilder::on(&plot)
@@ -83,7 +86,7 @@ fn draw(
         }
         legend.draw(&Text::new(fitted(&history.label), (114, y - 6), (FONT, 17)))?;
     }
-    root.present()
+    Ok(())
 }
 
 /// A label on one line, without the characters that XML forbids, shortened in the middle if it is too long.

@@ -2,6 +2,8 @@
 
 mod chart;
 mod history;
+mod ranges;
 
 pub use chart::accuracy_svg;
 pub use history::{History, Point, Summary, read_histories};
+pub use ranges::ranges_svg;

@@ -6,6 +6,7 @@ mod learners;
 mod plot;
 mod pytorch;
 mod runs;
+mod scale;
 mod shipped;
 
 use std::collections::BTreeMap;

@@ -26,6 +26,8 @@ const TIMING: &str = "timing.csv";
 const HISTORY_JSON: &str = "training_perf.json";
 const HISTORY_PICKLE: &str = "training_perf";
 const MODEL: &str = "model.safetensors";
+const FILES: [&str; 9] =
+    [MANIFEST, CONFIG, CLIENTS, ROUNDS, PARTICIPATION, TIMING, HISTORY_JSON, HISTORY_PICKLE, MODEL];
 
 /// Where a run directory goes.
 #[derive(Clone, Debug)]
@@ -40,17 +42,44 @@ pub enum Destination {
 impl Destination {
     /// Refuses a folder where a run would overwrite something. It creates nothing, so bad input leaves no trace.
     pub(crate) fn check(&self) -> Result<()> {
+        self.check_for(&FILES)
+    }
+
+    fn check_for(&self, files: &[&str]) -> Result<()> {
         let Self::Exactly(path) = self else { return Ok(()) };
-        let files = [MANIFEST, CONFIG, CLIENTS, ROUNDS, PARTICIPATION, TIMING, HISTORY_JSON, HISTORY_PICKLE, MODEL];
-        match files.into_iter().find(|file| path.join(file).symlink_metadata().is_ok()) {
-            Some(MANIFEST) => Err(Error::in_file(path, "this folder already holds a run; give another --out")),
-            Some(file) => {
-                Err(Error::in_file(path, format!("a run would overwrite this folder's {file}; give another --out")))
+        let problem = match files.iter().copied().find(|file| path.join(file).symlink_metadata().is_ok()) {
+            Some(MANIFEST) => "this folder already holds a run".into(),
+            Some(file) => format!("a run would overwrite this folder's {file}"),
+            None if path.is_file() => "this is a file, not a folder".into(),
+            None => return Ok(()),
+        };
+        Err(Error::in_file(path, format!("{problem}; give another --out")))
+    }
+
+    /// Makes the folder, where none of `files` may exist yet.
+    pub fn create(&self, name: &str, files: &[&str]) -> Result<PathBuf> {
+        let (Self::Exactly(parent) | Self::Under(parent)) = self;
+        self.check_for(files)?;
+        fs::create_dir_all(parent).map_err(|cause| unusable(parent, cause))?;
+        if let Self::Exactly(path) = self {
+            return Ok(path.clone());
+        }
+        let stem: String = name.chars().take(50).map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
+        let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("run");
+        let mut number = 1;
+        loop {
+            let path = parent.join(format!("{stem}-{number}"));
+            match fs::create_dir(&path) {
+                Ok(()) => return Ok(path),
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => number += 1,
+                Err(cause) => return Err(unusable(&path, cause)),
             }
-            None if path.is_file() => Err(Error::in_file(path, "this is a file, and --out names a folder")),
-            None => Ok(()),
         }
     }
+}
+
+fn unusable(path: &Path, cause: std::io::Error) -> Error {
+    Error::in_file(path, format!("cannot start a run in this folder: {cause}"))
 }
 
 pub(crate) struct RunDir(PathBuf);
@@ -58,23 +87,7 @@ pub(crate) struct RunDir(PathBuf);
 impl RunDir {
     /// Claims the folder and writes the config into it.
     pub(crate) fn create(destination: &Destination, name: &str, config: &str) -> Result<Self> {
-        let unusable = |path: &Path, cause| Error::in_file(path, format!("cannot start a run in this folder: {cause}"));
-        let (Destination::Exactly(parent) | Destination::Under(parent)) = destination;
-        destination.check()?;
-        fs::create_dir_all(parent).map_err(|cause| unusable(parent, cause))?;
-        let mut path = parent.clone();
-        if let Destination::Under(_) = destination {
-            let stem: String = name.chars().take(50).map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
-            let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("run");
-            for number in 1.. {
-                path = parent.join(format!("{stem}-{number}"));
-                match fs::create_dir(&path) {
-                    Ok(()) => break,
-                    Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
-                    Err(cause) => return Err(unusable(&path, cause)),
-                }
-            }
-        }
+        let path = destination.create(name, &FILES)?;
         // Of two processes that race for one folder, only one can create this file.
         let mut file = File::create_new(path.join(CONFIG)).map_err(|cause| unusable(&path, cause))?;
         file.write_all(config.as_bytes()).map_err(|cause| Error::writing(&path.join(CONFIG), cause))?;

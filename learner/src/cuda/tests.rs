@@ -88,7 +88,7 @@ fn a_cohort_too_large_for_memory_runs_in_slices_with_the_same_bits() {
     let host = Host::compile(SOURCE);
     let workload = Arc::new(check::sample_workload().unwrap());
     let jobs: Vec<Job> = (0..11).map(|launch| Job { launch, ..job(launch % 3) }).collect();
-    let results = [1 << 30, 6 << 20, 3 << 20, 3 << 19].map(|memory| {
+    let results = [1 << 30, 12 << 20, 6 << 20, 3 << 20].map(|memory| {
         host.memory.set(memory);
         let mut trainer = on_host(&host, &workload);
         trainer.store(0, 0, &workload.initial).unwrap();

@@ -24,6 +24,11 @@ const LIMIT_MIB: u64 = 16 << 10;
 /// Above this many synthetic samples, counting every label would take longer than most runs.
 const DIVERGENCE_LIMIT: u64 = 2_000_000;
 
+/// The folder of Fashion-MNIST, if this machine has it in a usual place.
+pub fn find_fashion_mnist() -> Option<std::path::PathBuf> {
+    idx::locate("fashion-mnist").ok()
+}
+
 /// What a file reader returns.
 struct Loaded {
     shape: Shape,

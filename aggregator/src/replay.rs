@@ -1,0 +1,175 @@
+//! Runs the clock, the profiles and the sampler without training.
+
+use crate::engine::{self, Engine, Round, Update};
+use crate::rundir::{Manifest, RunDir, Status, Tables, write_clients};
+use crate::{Conclusion, Destination, Event, Experiment, Progress, Stop};
+use fedclock_base::{Purpose, Result, VirtualTime, stream};
+use fedclock_profiles::Profiles;
+use fedclock_protocol::{Description, Report};
+use fedclock_sampler::{Client, Outcome};
+use rand_distr::{Distribution, StandardNormal};
+use std::collections::BTreeMap;
+use std::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// How a schedule used its clients.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The 10th, 50th and 90th percentile of the rounds' durations, each to within 1%; `None` without rounds.
+    pub round_times: Option<[VirtualTime; 3]>,
+    /// Client time on work that was aggregated, that ran until it was pruned, and that ran until it dropped out.
+    pub useful_s: f64,
+    pub pruned_s: f64,
+    pub dropped_s: f64,
+    pub eligible: usize,
+    /// The clients with an aggregated update, and the most updates of any one.
+    pub used: usize,
+    pub most_updates: u32,
+    /// The Gini coefficient of the eligible clients' updates: 0 if all have as many, near 1 if a few have them all.
+    pub gini: f64,
+}
+
+/// Counts towards a [`Usage`], in memory that does not grow with the rounds.
+struct Meter {
+    usage: Usage,
+    updates: Vec<u32>,
+    /// Rounds by their duration, cut to its first eight bits.
+    durations: BTreeMap<u64, u64>,
+}
+
+impl Meter {
+    fn new(clients: usize) -> Self {
+        Self { usage: Usage::default(), updates: vec![0; clients], durations: BTreeMap::new() }
+    }
+
+    fn count(&mut self, round: &Round) {
+        let micros = round.duration.micros();
+        let cut = micros.checked_ilog2().unwrap_or(0).saturating_sub(7);
+        *self.durations.entry(micros >> cut << cut).or_default() += 1;
+        for ending in &round.endings {
+            let seconds = (ending.launch.finish.min(round.clock) - ending.launch.start).seconds();
+            match ending.outcome {
+                Outcome::Aggregated => {
+                    self.usage.useful_s += seconds;
+                    self.updates[ending.launch.client.index()] += 1;
+                }
+                Outcome::Pruned => self.usage.pruned_s += seconds,
+                _ => self.usage.dropped_s += seconds,
+            }
+        }
+    }
+
+    fn finish(self, clients: &[Client]) -> Usage {
+        let rounds: u64 = self.durations.values().sum();
+        let percentile = |percent: u64| {
+            let mut seen = 0;
+            let reached = self.durations.iter().find(|(_, count)| {
+                seen += *count;
+                100 * seen >= percent * rounds
+            });
+            VirtualTime::from_micros(reached.map_or(0, |(&micros, _)| micros))
+        };
+        let mut updates: Vec<u32> =
+            self.updates.iter().zip(clients).filter(|(_, c)| c.eligible()).map(|(&n, _)| n).collect();
+        updates.sort_unstable();
+        let (count, total) = (updates.len() as f64, updates.iter().map(|&n| f64::from(n)).sum::<f64>());
+        let ranked: f64 =
+            (1..).zip(&updates).map(|(rank, &n)| (2.0 * f64::from(rank) - count - 1.0) * f64::from(n)).sum();
+        Usage {
+            round_times: (rounds > 0).then(|| [10, 50, 90].map(percentile)),
+            eligible: updates.len(),
+            used: updates.iter().filter(|&&n| n > 0).count(),
+            most_updates: updates.last().copied().unwrap_or(0),
+            gini: ranked / (count * total.max(1.0)),
+            ..self.usage
+        }
+    }
+}
+
+/// What a client reports in place of training: a loss of its own that falls as the run goes on and as it is reused.
+fn stand_in(seed: u64, &Update { launch, .. }: &Update, client: &Client) -> Report {
+    let z: f64 = StandardNormal.sample(&mut stream(seed, Purpose::StandIn, [launch.client.0.into(), 0]));
+    let loss = 2.3 * libm::exp(0.5 * z)
+        / ((1.0 + f64::from(launch.round - 1) / 50.0) * (1.0 + f64::from(launch.number) / 10.0)).sqrt();
+    Report { loss, utility: loss * f64::from(client.distinct_samples()) }
+}
+
+/// Schedules `experiment` for the clients in `description`, and writes a run directory without a model or histories.
+pub async fn replay(
+    experiment: &Experiment,
+    description: Description,
+    destination: &Destination,
+    cancel: &CancellationToken,
+    mut observe: impl FnMut(Event),
+) -> Result<(Conclusion, Usage)> {
+    let began = Instant::now();
+    experiment.validate()?;
+    let (mut manifest, fleet) = Manifest::with_fleet(experiment, &description, Profiles::load(&experiment.profiles)?);
+    let mut engine = Engine::new(experiment, engine::clients(&description, &fleet)?, fleet.availability().clone())?;
+    let dir = RunDir::create(destination, &experiment.name, &experiment.config_text)?;
+    manifest.device = "none (replay)".into();
+    manifest.write(&dir)?;
+    write_clients(&dir, &description, engine.clients(), &fleet)?;
+    let (mut meter, mut progress) = (Meter::new(engine.clients().len()), Progress::default());
+    let mut tables = Tables::create(&dir, description.client_ids)?;
+
+    let rounds = async {
+        loop {
+            if let Some(stop) = experiment.finished(&progress).or(experiment.interrupted(began)) {
+                return Ok(stop);
+            }
+            tokio::task::yield_now().await;
+            let scheduled = engine.schedule()?;
+            let report = |update: &Update| {
+                Some(stand_in(experiment.seed, update, &engine.clients()[update.launch.client.index()]))
+            };
+            let reports: Vec<_> = scheduled.updates.iter().map(report).collect();
+            // Nothing was trained, so there is no loss to record.
+            let round = Round { train_loss: None, ..engine.settle(scheduled, &reports) };
+            tables.write_round(&round)?;
+            meter.count(&round);
+            progress.tally.count(&round);
+            (progress.round, progress.clock) = (round.number, round.clock);
+            observe(Event::Round(&progress));
+        }
+    };
+    let stop = Stop::of(cancel.run_until_cancelled(rounds).await);
+    if stop.status() == Status::Finished {
+        tables.write_unfinished(&engine.in_flight())?;
+    }
+    Ok((manifest.conclude(&dir, stop, progress, began)?, meter.finish(engine.clients())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fedclock_profiles::Availability;
+
+    #[test]
+    fn usage_matches_a_worked_case() {
+        // Each round takes the two fastest at 2 s and prunes the other two. Client 4 may not be sampled.
+        let experiment =
+            Experiment { round: toml::from_str("participants = 2\novercommit = 2").unwrap(), ..Default::default() };
+        let clients = [(1, 1.0), (1, 2.0), (1, 5.0), (1, 9.0), (0, 1.0)];
+        let clients = clients.map(|(work, seconds)| Client::new(1, work, VirtualTime::from_seconds(seconds)));
+        let mut engine = Engine::new(&experiment, clients.into(), Availability::always().into()).unwrap();
+        let mut meter = Meter::new(5);
+        for _ in 0..3 {
+            let scheduled = engine.schedule().unwrap();
+            meter.count(&engine.settle(scheduled, &[Some(Report { loss: 1.0, utility: 1.0 }); 2]));
+        }
+        let usage = meter.finish(&clients);
+        assert!(usage.round_times.unwrap().iter().all(|time| (1.98..=2.0).contains(&time.seconds())));
+        let expected = Usage {
+            useful_s: 9.0,
+            pruned_s: 12.0,
+            eligible: 4,
+            used: 2,
+            most_updates: 3,
+            gini: 0.5,
+            ..Usage::default()
+        };
+        assert_eq!(Usage { round_times: None, ..usage }, expected);
+    }
+}

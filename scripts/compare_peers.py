@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Time fedclock's CPU rounds beside PyTorch's, in turns on an otherwise idle machine, and print the ratios.
+
+pip install torch numpy
+cargo build --release
+scripts/compare_peers.py
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = ("loop", "loop-nhwc", "vmap")
+# The rounds to time in each turn.
+ROUNDS = {"mlp": 20, "lenet": 6, "cnn": 2, "odd": 4}
+
+
+def output(*command: object) -> str:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def time_fedclock(binary: Path, workload: str) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        case = (f"--workloads={workload}", "--modes=sync", "--learners=1", "--device=cpu")
+        output(binary, "bench", *case, "--trials=1", f"--rounds={ROUNDS[workload]}", "--seconds=0", "--out", out)
+        return float(next(csv.DictReader((Path(out) / "trials.csv").read_text().splitlines()))["round_s"])
+
+
+def time_peer(script: Path, peer: str, workload: str) -> float:
+    last_line = output(sys.executable, script, peer, workload, f"--rounds={ROUNDS[workload]}").splitlines()[-1]
+    return float(json.loads(last_line)["median_round_s"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--binary", type=Path, default=HERE.parent / "target/release/fedclock")
+    parser.add_argument("--workloads", nargs="+", choices=ROUNDS, default=list(ROUNDS))
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--script", type=Path, default=HERE / "torch_round.py", help="one with the same interface")
+    parser.add_argument("--peers", nargs="+", default=PEERS, help="which of that script's peers to time")
+    args = parser.parse_args()
+
+    print(f"{'workload':9}{'peer':11}{'round s':>9}{'range':>17}{'ratio':>8}")
+    for workload in args.workloads:
+        seconds: dict[str, list[float]] = defaultdict(list)
+        for _ in range(args.turns):
+            seconds["fedclock"].append(time_fedclock(args.binary, workload))
+            for peer in args.peers:
+                seconds[peer].append(time_peer(args.script, peer, workload))
+        medians = {name: statistics.median(times) for name, times in seconds.items()}
+        fastest = min(args.peers, key=lambda peer: medians[peer])
+        for name, times in seconds.items():
+            span, ratio = f"{min(times):.3f}-{max(times):.3f}", medians[name] / medians["fedclock"]
+            mark = "  fastest peer" if name == fastest else ""
+            print(f"{workload:9}{name:11}{medians[name]:9.4f}{span:>17}{ratio:8.2f}{mark}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
