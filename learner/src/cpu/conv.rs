@@ -1,5 +1,7 @@
 use super::buffer::Buffer;
-use super::kernels::{Lists, Patches, Taps, add_terms, convolve, load, padded, panel_position, store, vectorized};
+use super::kernels::{
+    Block, Lists, Patches, Run, add_terms, convolve, load, padded, panel_position, store, vectorized,
+};
 use super::stage::{Backward, Stage, Step, relu, relu_backward};
 use crate::data::Shape;
 use crate::model::{Layer, Window};
@@ -33,6 +35,7 @@ pub(super) struct Conv<S> {
     pooled: Buffer,
     gradient: Buffer,
     lists: Lists,
+    masks: Vec<u64>,
 }
 
 impl<S: Simd> Conv<S> {
@@ -70,6 +73,7 @@ impl<S: Simd> Conv<S> {
             pooled: Buffer::zeros(output.len() + S::F32_LANES),
             gradient: Buffer::zeros(output.channels * filter + channels),
             lists: Lists::default(),
+            masks: vec![0; output.channels],
             simd,
             input,
             output,
@@ -139,41 +143,49 @@ impl<S: Simd> Conv<S> {
         })
     }
 
-    fn add_weight_gradient(&mut self, sample: usize, incoming: &[f32]) {
-        let (channels, stride, pixels) =
-            (self.output.channels, padded::<S>(self.output.channels), self.output.pixels());
-        let (winners, origins) = (&self.winners[sample * pixels * stride..], self.patches.origins());
-        let bias_start = self.bias_start();
-        let (filters, bias) = self.gradient.split_at_mut(bias_start);
-        self.lists.reset(channels, pixels);
-        for (channel, bias) in bias[..channels].iter_mut().enumerate() {
-            let mut sum = 0.0;
-            let terms = (0..pixels).map(|pixel| {
-                let gradient = incoming[pixel * channels + channel];
-                sum += gradient;
-                (gradient, origins[winners[pixel * stride + channel].to_bits() as usize])
-            });
-            self.lists.fill(channel, terms);
-            *bias += sum;
+    /// One sample's output gradient as pixels × channels.
+    fn block<'a>(&self, incoming: &'a [f32]) -> Block<'a> {
+        Block {
+            values: incoming,
+            stride: self.output.channels,
+            rows: self.output.pixels(),
+            columns: self.output.channels,
         }
-        let source = (&self.framed[..], Taps::At(&self.taps));
-        add_terms(self.simd, &self.lists, source, (filters, Taps::Run(self.taps.len())), &self.filters);
+    }
+
+    fn add_weight_gradient(&mut self, sample: usize, incoming: &[f32]) {
+        let (simd, block, stride, bias_start) =
+            (self.simd, self.block(incoming), padded::<S>(self.output.channels), self.bias_start());
+        let (winners, origins) = (&self.winners[sample * block.rows * stride..], self.patches.origins());
+        let (filters, bias) = self.gradient.split_at_mut(bias_start);
+        vectorized!(simd, {
+            let origin = |pixel: usize, channel: usize| origins[winners[pixel * stride + channel].to_bits() as usize];
+            self.lists.gather(simd, block, &mut self.masks, origin);
+            for pixel in incoming.chunks_exact(block.columns).take(block.rows) {
+                bias.iter_mut().zip(pixel).for_each(|(sum, g)| *sum += g);
+            }
+        });
+        add_terms(
+            simd,
+            &self.lists,
+            1.0,
+            (&self.framed, &self.taps[..]),
+            (filters, Run(self.taps.len())),
+            &self.filters,
+        );
     }
 
     fn input_gradient(&mut self, sample: usize, incoming: &[f32], weights: &[f32], outgoing: &mut [f32]) {
-        let (channels, stride, pixels) =
-            (self.output.channels, padded::<S>(self.output.channels), self.output.pixels());
-        let winners = self.winners[sample * pixels * stride..].chunks_exact(stride);
-        self.lists.reset(self.patches.origins().len(), channels);
-        for (gradients, winners) in incoming.chunks_exact(channels).zip(winners).take(pixels) {
-            for ((&gradient, winner), &filter) in gradients.iter().zip(winners).zip(&self.filters) {
-                self.lists.push(winner.to_bits() as usize, gradient, filter);
-            }
-        }
+        let (block, stride) = (self.block(incoming), padded::<S>(self.output.channels));
+        let (winners, filters) = (&self.winners[sample * block.rows * stride..], &self.filters[..]);
+        self.lists.reset(self.patches.origins().len(), block.columns);
+        let place =
+            |pixel: usize, channel: usize| (winners[pixel * stride + channel].to_bits() as usize, filters[channel]);
+        vectorized!(self.simd, self.lists.scatter(block, place));
         self.framed_gradient.fill(0.0);
         // The rows' padding is zero, so whole vectors add nothing beyond the patch.
-        let target = (&mut self.framed_gradient[..], Taps::At(&self.taps));
-        add_terms(self.simd, &self.lists, (weights, Taps::Run(self.taps.len())), target, self.patches.origins());
+        let target = (&mut self.framed_gradient[..], &self.taps[..]);
+        add_terms(self.simd, &self.lists, 1.0, (weights, Run(self.taps.len())), target, self.patches.origins());
         let (starts, len) = self.lines();
         for (start, line) in starts.zip(outgoing.chunks_exact_mut(len)) {
             line.copy_from_slice(&self.framed_gradient[start..start + len]);

@@ -31,7 +31,7 @@ pub(super) struct Network<S> {
 
 impl<S: Simd> Network<S> {
     /// With room for `batch` samples.
-    pub(super) fn new(simd: S, model: &Model, batch: usize) -> Self {
+    pub(super) fn new(simd: S, model: &Model, data: &Dataset, batch: usize) -> Self {
         let mut shapes = vec![model.layers[0].input];
         let mut stages: Vec<(Box<dyn Stage>, Range<usize>)> = Vec::new();
         let mut layers = model.layers.iter().filter(|layer| layer.op != Op::Flatten).peekable();
@@ -41,7 +41,8 @@ impl<S: Simd> Network<S> {
             let (stage, output): (Box<dyn Stage>, Shape) = match layer.op {
                 Op::Linear => {
                     let relu = layers.next_if(is_relu).is_some();
-                    (Box::new(Linear::new(simd, stored, layer.output.len(), relu, batch)), layer.output)
+                    let sparse_data = layer.offset == 0 && data.share_of_zeros() > 0.25;
+                    (Box::new(Linear::new(simd, stored, layer.output.len(), relu, sparse_data, batch)), layer.output)
                 }
                 Op::Conv(window) => {
                     // Relu and max pooling commute, so either order fuses.
@@ -113,6 +114,11 @@ impl<S: Simd> Network<S> {
     fn load<T: Copy + Into<f32>>(&mut self, table: &Array2<T>, rows: &[u32], scaling: &[[f32; 2]]) {
         let Boundary { shape, values, .. } = &mut self.boundaries[0];
         let table = table.as_slice().expect("samples are stored row by row");
+        // The rows are scattered over main memory. Touching them all first lets their cache misses overlap.
+        let lines = rows
+            .iter()
+            .flat_map(|&row| table[row as usize * shape.len()..][..shape.len()].iter().step_by(64 / size_of::<T>()));
+        lines.for_each(|&value| _ = std::hint::black_box(value));
         vectorized!(self.simd, {
             for (&row, target) in rows.iter().zip(values.chunks_exact_mut(padded::<S>(shape.len()))) {
                 let sample = &table[row as usize * shape.len()..][..shape.len()];

@@ -23,7 +23,7 @@ pub(super) struct Worker<S> {
 
 impl<S: Simd> Worker<S> {
     pub(super) fn new(simd: S, workload: &Workload) -> Self {
-        let network = Network::new(simd, &workload.model, workload.largest_batch.max(EVALUATION_BATCH));
+        let network = Network::new(simd, &workload.model, &workload.data, workload.largest_batch.max(EVALUATION_BATCH));
         let gradient = Buffer::zeros(if workload.client.is_plain_sgd() { 0 } else { network.weights_len() });
         Self { simd, network, velocity: gradient.clone(), gradient, losses: Vec::new() }
     }

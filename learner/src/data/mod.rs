@@ -154,6 +154,18 @@ impl Dataset {
         })
     }
 
+    /// How much of the model's input is exactly zero, judged by the first training values.
+    pub(crate) fn share_of_zeros(&self) -> f64 {
+        const LOOK: usize = 100_000;
+        let zeros: Vec<bool> = match self.stored_samples().map(|samples| &samples.features) {
+            _ if self.scaling.iter().any(|&[_, shift]| shift != 0.0) => return 0.0,
+            Some(Features::Bytes(table)) => table.iter().take(LOOK).map(|&x| x == 0).collect(),
+            Some(Features::Floats(table)) => table.iter().take(LOOK).map(|&x| x == 0.0).collect(),
+            None => return 0.0,
+        };
+        zeros.iter().filter(|&&zero| zero).count() as f64 / zeros.len() as f64
+    }
+
     /// The table that every client's rows are in, unless samples are made on demand.
     pub(crate) fn stored_samples(&self) -> Option<&Samples> {
         match &self.training {

@@ -6,11 +6,13 @@
 
 mod convolve;
 mod dot;
+mod sparse;
 mod terms;
 
 pub(super) use convolve::{Patches, convolve, panel_position};
 pub(super) use dot::dot_rows;
-pub(super) use terms::{Lists, Taps, add_terms};
+pub(super) use sparse::{Block, Lists, MASK_BITS};
+pub(super) use terms::{Run, add_terms};
 
 use pulp::Simd;
 

@@ -1,158 +1,127 @@
-//! The backward pass's one product: sums of scaled slices, with the zero scales left out.
+//! A sparse product: sums of scaled slices, with the zero scales left out.
 //!
-//! Relu zeroes about half of a gradient and 2×2 max pooling three quarters of the rest, so skipping zeros beats a dense
-//! product even though each multiply needs its own load.
+//! Relu zeroes about half of a gradient, 2×2 max pooling three quarters of the rest, and many images are half
+//! background. So skipping zeros beats a dense product even though each multiply needs its own load.
 
 use super::{read, vectorized};
 use pulp::Simd;
 
-#[derive(Clone, Copy, Default)]
-struct Term {
-    scale: f32,
-    /// Where the slice starts in the source.
-    origin: u32,
-}
-
-/// Lists of terms, each with room for the same number.
-#[derive(Default)]
-pub(in crate::cpu) struct Lists {
-    terms: Vec<Term>,
-    lens: Vec<u32>,
-    room: usize,
-}
-
-impl Lists {
-    /// Starts again with `count` empty lists.
-    pub(in crate::cpu) fn reset(&mut self, count: usize, room: usize) {
-        // An odd size keeps the lists' first terms out of each other's cache sets.
-        self.room = room | 1;
-        self.lens.clear();
-        self.lens.resize(count, 0);
-        self.terms.resize(self.terms.len().max(count * self.room), Term::default());
-    }
-
-    /// Appends a term unless its scale is zero. There is no branch, since the zeros fall unpredictably.
-    #[inline(always)]
-    pub(in crate::cpu) fn push(&mut self, list: usize, scale: f32, origin: u32) {
-        let len = &mut self.lens[list];
-        self.terms[list * self.room + *len as usize] = Term { scale, origin };
-        *len += u32::from(scale.to_bits() << 1 != 0);
-    }
-
-    /// Sets a whole list from (scale, origin) pairs, leaving out the zero scales.
-    #[inline(always)]
-    pub(in crate::cpu) fn fill(&mut self, list: usize, terms: impl Iterator<Item = (f32, u32)>) {
-        let slots = &mut self.terms[list * self.room..][..self.room];
-        let mut len = 0;
-        for (scale, origin) in terms {
-            slots[len] = Term { scale, origin };
-            len += usize::from(scale.to_bits() << 1 != 0);
-        }
-        self.lens[list] = len as u32;
-    }
+/// Lists of terms. A term is a scale and the origin of a slice in the source.
+pub(in crate::cpu) trait Terms {
+    fn lists(&self) -> usize;
+    /// `None` if it is empty.
+    fn list(&self, list: usize) -> Option<impl Iterator<Item = (f32, usize)>>;
 }
 
 /// The vectors that make up a slice, relative to its origin.
-#[derive(Clone, Copy)]
-pub(in crate::cpu) enum Taps<'a> {
-    /// This many, one after another.
-    Run(usize),
-    /// One at each of these offsets, such as the rows of a patch.
-    At(&'a [u32]),
+pub(in crate::cpu) trait Taps: Copy {
+    /// How many one pass can take.
+    const WIDEST: usize;
+    fn count(self) -> usize;
+    /// Where `N` taps from `first` on lie: a common start, and each one's distance from it.
+    fn window<S: Simd, const N: usize>(self, first: usize) -> (usize, [usize; N]);
 }
 
-impl Taps<'_> {
-    fn len(self) -> usize {
-        match self {
-            Self::Run(count) => count,
-            Self::At(offsets) => offsets.len(),
-        }
+/// This many vectors, one after another.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Run(pub(in crate::cpu) usize);
+
+impl Taps for Run {
+    const WIDEST: usize = 14;
+
+    fn count(self) -> usize {
+        self.0
     }
 
     #[inline(always)]
-    fn offsets<S: Simd, const N: usize>(self, first: usize) -> [usize; N] {
-        std::array::from_fn(|n| match self {
-            Self::Run(_) => (first + n) * S::F32_LANES,
-            Self::At(offsets) => offsets[first + n] as usize,
-        })
+    fn window<S: Simd, const N: usize>(self, first: usize) -> (usize, [usize; N]) {
+        // Constant distances need no registers.
+        (first * S::F32_LANES, std::array::from_fn(|n| n * S::F32_LANES))
     }
 }
 
-/// For each list `l`: the target slice at `target_origin(l)` += Σ scale × the source slice at the term's origin.
-pub(in crate::cpu) fn add_terms<S: Simd>(
+/// One vector at each of these offsets, such as the rows of a patch. Each needs a general register.
+impl Taps for &[u32] {
+    const WIDEST: usize = 10;
+
+    fn count(self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn window<S: Simd, const N: usize>(self, first: usize) -> (usize, [usize; N]) {
+        (0, std::array::from_fn(|n| self[first + n] as usize))
+    }
+}
+
+/// For each list `l`: the target slice at `target_origins[l]` += `factor` × Σ scale × the term's source slice.
+pub(in crate::cpu) fn add_terms<S: Simd, A: Taps, B: Taps>(
     simd: S,
-    lists: &Lists,
-    (source, source_taps): (&[f32], Taps),
-    (target, target_taps): (&mut [f32], Taps),
+    terms: &impl Terms,
+    factor: f32,
+    source: (&[f32], A),
+    (target, target_taps): (&mut [f32], B),
     target_origins: &[u32],
 ) {
-    let count = source_taps.len();
-    assert!(count == target_taps.len() && lists.lens.len() <= target_origins.len());
-    // Scattered taps need a general register each.
-    let widest = if matches!(source_taps, Taps::Run(_)) { 12 } else { 10 };
+    let (count, target_origins) = (source.1.count(), &target_origins[..terms.lists()]);
+    assert_eq!(count, target_taps.count());
     let mut first = 0;
-    for passes_left in (1..=count.div_ceil(widest)).rev() {
+    for passes_left in (1..=count.div_ceil(A::WIDEST)).rev() {
         let width = (count - first).div_ceil(passes_left);
         macro_rules! dispatch {
-            ($run:literal: $($n:literal)*) => {
+            ($($n:literal)*) => {
                 match width {
-                    $($n => vectorized!(simd, pass::<S, $n, $run>(
+                    $($n if const { $n <= A::WIDEST } => vectorized!(
                         simd,
-                        lists,
-                        (source, source_taps.offsets::<S, $n>(first)),
-                        (target, target_taps.offsets::<S, $n>(first)),
-                        target_origins,
-                    )),)*
-                    _ => unreachable!("a pass has 1 to {widest} taps"),
+                        pass::<S, A, B, $n>(simd, terms, factor, source, (target, target_taps), target_origins, first)
+                    ),)*
+                    _ => unreachable!("a pass has 1 to {} taps", A::WIDEST),
                 }
             };
         }
-        match source_taps {
-            Taps::Run(_) => dispatch!(true: 1 2 3 4 5 6 7 8 9 10 11 12),
-            Taps::At(_) => dispatch!(false: 1 2 3 4 5 6 7 8 9 10),
-        }
+        dispatch!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
         first += width;
     }
 }
 
-/// [`add_terms`] for `N` taps, whose sums stay in registers. With `RUN` the source's taps are adjacent.
+/// [`add_terms`] for `N` taps from `first` on, whose sums stay in registers.
 #[inline(always)]
-fn pass<S: Simd, const N: usize, const RUN: bool>(
+fn pass<S: Simd, A: Taps, B: Taps, const N: usize>(
     simd: S,
-    lists: &Lists,
-    (source, source_taps): (&[f32], [usize; N]),
-    (target, target_taps): (&mut [f32], [usize; N]),
+    terms: &impl Terms,
+    factor: f32,
+    (source, source_taps): (&[f32], A),
+    (target, target_taps): (&mut [f32], B),
     target_origins: &[u32],
+    first: usize,
 ) {
+    let ((source_start, from), (target_start, to)) =
+        (source_taps.window::<S, N>(first), target_taps.window::<S, N>(first));
+    let (source, target) = (&source[source_start..], &mut target[target_start..]);
     let last_origin = |len: usize, taps: [usize; N]| {
         let reach = taps.into_iter().max().unwrap_or(0) + S::F32_LANES;
         len.checked_sub(reach).expect("the taps fit in the buffer")
     };
-    let (last_source, last_target) = (last_origin(source.len(), source_taps), last_origin(target.len(), target_taps));
-    let mut starts = [source.as_ptr(); N];
-    for n in 0..N {
-        starts[n] = starts[n].wrapping_add(if RUN { source_taps[0] + n * S::F32_LANES } else { source_taps[n] });
-    }
-    for (list, (&len, &target_origin)) in lists.lens.iter().zip(target_origins).enumerate() {
-        if len == 0 {
-            continue;
-        }
+    let (last_source, last_target) = (last_origin(source.len(), from), last_origin(target.len(), to));
+    for (list, &target_origin) in target_origins.iter().enumerate() {
+        let Some(list) = terms.list(list) else { continue };
         let mut sums = [simd.splat_f32s(0.0); N];
-        for term in &lists.terms[list * lists.room..][..len as usize] {
-            assert!(term.origin as usize <= last_source);
-            let scale = simd.splat_f32s(term.scale);
+        for (scale, origin) in list {
+            assert!(origin <= last_source);
+            let scale = simd.splat_f32s(scale);
             for n in 0..N {
                 // SAFETY: up to `last_source`, an origin leaves a whole vector at every tap.
-                let value = unsafe { read::<S>(starts[n].add(term.origin as usize)) };
-                sums[n] = simd.mul_add_e_f32s(scale, value, sums[n]);
+                sums[n] =
+                    simd.mul_add_e_f32s(scale, unsafe { read::<S>(source.as_ptr().add(origin).add(from[n])) }, sums[n]);
             }
         }
         assert!(target_origin as usize <= last_target);
         for n in 0..N {
             // SAFETY: likewise for `last_target`. Taps may overlap, so each is read and written in its turn.
             unsafe {
-                let address = target.as_mut_ptr().add(target_origin as usize + target_taps[n]);
-                address.cast::<S::f32s>().write_unaligned(simd.add_f32s(read::<S>(address), sums[n]));
+                let address = target.as_mut_ptr().add(target_origin as usize).add(to[n]);
+                let sum = simd.mul_add_e_f32s(simd.splat_f32s(factor), sums[n], read::<S>(address));
+                address.cast::<S::f32s>().write_unaligned(sum);
             }
         }
     }
