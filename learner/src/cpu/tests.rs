@@ -1,6 +1,6 @@
 use super::*;
 use crate::data::Shape;
-use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, workload};
+use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, wide_workloads, workload};
 
 /// This processor's own vectors, then 1, 4 and 16 lanes in plain code, for the widths that it lacks.
 fn every_width(workload: &Arc<Workload>) -> [Box<dyn Trainer>; 4] {
@@ -14,7 +14,7 @@ fn every_width(workload: &Arc<Workload>) -> [Box<dyn Trainer>; 4] {
 
 #[test]
 fn every_vector_width_matches_the_reference_on_presets_and_odd_shapes() {
-    for (context, workload) in preset_workloads().chain(odd_workloads().take(200)) {
+    for (context, workload) in preset_workloads().chain(wide_workloads()).chain(odd_workloads().take(200)) {
         assert_matches_reference(&workload, &mut every_width(&workload), &context);
     }
 }

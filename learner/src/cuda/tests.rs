@@ -5,7 +5,9 @@ use super::host::Host;
 use super::*;
 use crate::cpu;
 use crate::data::Shape;
-use crate::testing::{assert_close, assert_matches_reference, fixture, job, odd_workloads, preset_workloads, workload};
+use crate::testing::{
+    assert_close, assert_matches_reference, fixture, job, odd_workloads, preset_workloads, wide_workloads, workload,
+};
 use fedclock_protocol::Job;
 
 fn on_host(host: &Rc<Host>, workload: &Arc<Workload>) -> CudaTrainer {
@@ -37,7 +39,8 @@ fn assert_rounds_match_cpu(gpu: &mut CudaTrainer, context: &str) {
 /// Checks presets, bytes, data on demand and `odd` odd models, against the CPU back end and against the reference.
 fn assert_correct(host: &Rc<Host>, odd: usize) {
     let others = [("bytes".into(), Arc::new(fixture("bytes"))), on_demand()];
-    for (context, workload) in odd_workloads().take(odd).chain(others).chain(preset_workloads()) {
+    for (context, workload) in odd_workloads().take(odd).chain(others).chain(wide_workloads()).chain(preset_workloads())
+    {
         assert_rounds_match_cpu(&mut on_host(host, &workload), &context);
         assert_matches_reference(&workload, &mut [Box::new(on_host(host, &workload))], &context);
     }

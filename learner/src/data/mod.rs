@@ -103,9 +103,11 @@ impl Dataset {
     /// Noise with five classes, for trying a back end: clients of these sizes, and `test` samples.
     pub(crate) fn random(shape: Shape, sizes: &[usize], test: usize) -> Result<Self> {
         let mut rng = stream(1, Purpose::Partition, [0, 0]);
+        // A third of the values are zero if a sample's length is even, and none if it is odd.
+        let shift = (shape.len() % 2) as f32 / 2.0;
         let mut samples = |count: usize| Samples {
             features: Features::Floats(Array2::from_shape_simple_fn((count, shape.len()), || {
-                rng.random_range(-1.0..2.0)
+                rng.random_range(-1.0..2.0f32).max(0.0) - shift
             })),
             labels: (0..count as u32).map(|row| (4 + 3 * row) % 5).collect(),
         };

@@ -80,6 +80,17 @@ pub(crate) fn preset_workloads() -> impl Iterator<Item = (String, Arc<Workload>)
     })
 }
 
+/// More channels, units and samples in a batch than one mask or tile of any back end holds.
+pub(crate) fn wide_workloads() -> impl Iterator<Item = (String, Arc<Workload>)> {
+    let conv = "{ type = 'conv2d', channels = 2, kernel = 2 }, { type = 'conv2d', channels = 70, kernel = 2 },";
+    [("", 12), (conv, 4)].into_iter().map(|(front, side)| {
+        let back = "{ type = 'flatten' }, { type = 'linear', features = 131 }, { type = 'relu' }, { type = 'linear', features = 5 }";
+        let settings = format!("model.layers = [{front} {back}]\nclient = {{ steps = 2, batch_size = 70 }}");
+        let workload = workload(&settings, Shape::image(1, side, side), &[75, 2], 3).unwrap();
+        (settings, workload)
+    })
+}
+
 fn fixture_folder(case: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/pytorch").join(case)
 }

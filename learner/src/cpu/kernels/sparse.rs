@@ -152,7 +152,6 @@ impl Terms for Lists {
     #[inline(always)]
     fn list(&self, list: usize) -> Option<impl Iterator<Item = (f32, usize)>> {
         let len = self.lens[list] as usize;
-        (len > 0)
-            .then(|| self.terms[list * self.room..][..len].iter().map(|&(scale, origin)| (scale, origin as usize)))
+        (len > 0).then(|| self.terms[list * self.room..][..len].iter().map(|&(scale, origin)| (scale, origin as usize)))
     }
 }
