@@ -19,7 +19,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 PEERS = ("loop", "loop-nhwc", "vmap")
 # The rounds to time in each turn.
-ROUNDS = {"mlp": 20, "lenet": 6, "cnn": 2, "odd": 4}
+ROUNDS = {"mlp": 10, "lenet": 3, "cnn": 1, "odd": 3}
 
 
 def output(*command: object) -> str:
@@ -33,6 +33,8 @@ def time_fedclock(binary: Path, workload: str) -> float:
     with tempfile.TemporaryDirectory() as out:
         case = (f"--workloads={workload}", "--modes=sync", "--learners=1", "--device=cpu")
         output(binary, "bench", *case, "--trials=1", f"--rounds={ROUNDS[workload]}", "--seconds=0", "--out", out)
+        if json.loads((Path(out) / "manifest.json").read_text())["data"] is None:
+            print("Fashion-MNIST is not installed, so fedclock ran on noise", file=sys.stderr)
         return float(next(csv.DictReader((Path(out) / "trials.csv").read_text().splitlines()))["round_s"])
 
 

@@ -62,23 +62,20 @@ class Federation:
     def one_by_one(self, clients: list[int], total: Weights) -> None:
         """Add the clients' trained weights to `total`."""
         own = list(self.model.parameters())
+        values = [tensor.detach() for tensor in own]
         for client in clients:
-            for tensor, start in zip(own, self.shared.values(), strict=True):
-                tensor.data.copy_(start)
+            torch._foreach_copy_(values, list(self.shared.values()))
             for x, y in zip(self.images[:, client], self.labels[:, client], strict=True):
-                gradients = torch.autograd.grad(cross_entropy(self.model(x), y), own)
-                for tensor, gradient in zip(own, gradients, strict=True):
-                    tensor.data.sub_(gradient, alpha=RATE)
-            for tensor, running in zip(own, total.values(), strict=True):
-                running.add_(tensor.data)
+                torch._foreach_sub_(values, torch.autograd.grad(cross_entropy(self.model(x), y), own), alpha=RATE)
+            torch._foreach_add_(list(total.values()), values)
 
     def side_by_side(self, clients: list[int], total: Weights) -> None:
         gradients = torch.vmap(grad(lambda weights, x, y: cross_entropy(functional_call(self.model, weights, x), y)))
         for group in torch.tensor(clients, device=self.images.device).split(COHORT if self.images.is_cuda else 10):
             own = {name: torch.stack([tensor] * len(group)) for name, tensor in self.shared.items()}
             for x, y in zip(self.images, self.labels, strict=True):
-                for name, gradient in gradients(own, x[group], y[group]).items():
-                    own[name].sub_(gradient, alpha=RATE)
+                step = gradients(own, x[group], y[group])
+                torch._foreach_sub_(list(own.values()), list(step.values()), alpha=RATE)
             for name, tensor in own.items():
                 total[name].add_(tensor.sum(0))
 
