@@ -150,14 +150,19 @@ def server_step(server: Table, state: dict[str, Tensor], u: Tensor) -> Tensor:
     given = server.get(name, {})
     if name == "avg":
         return u * float(given.get("learning_rate", 1.0))
+    if name == "momentum":
+        state.update(m=given.get("beta1", 0.9) * state.get("m", u * 0) + u)
+        return state["m"] * float(given.get("learning_rate", 1.0))
     if name == "yogi-oort" and not state:
         state.update(m=u, v=u * u)
         return u
-    defaults = {"yogi": (0.01, 0.9, 0.99), "yogi-oort": (5e-3, 0.0, 0.999)}[name]
+    defaults = {"yogi-oort": (5e-3, 0.0, 0.999), "adagrad": (0.01, 0.0, 0.0)}.get(name, (0.01, 0.9, 0.99))
     keys = ("learning_rate", "beta1", "beta2")
     rate, beta1, beta2 = (given.get(key, default) for key, default in zip(keys, defaults, strict=True))
     m, v = state.get("m", u * 0), state.get("v", u * 0 + given.get("initial_v", 0.0))
-    state.update(m=beta1 * m + (1 - beta1) * u, v=v - (1 - beta2) * u * u * torch.sign(v - u * u))
+    yogi = v - (1 - beta2) * u * u * torch.sign(v - u * u)
+    v = {"adagrad": v + u * u, "adam": beta2 * v + (1 - beta2) * u * u}.get(name, yogi)
+    state.update(m=beta1 * m + (1 - beta1) * u, v=v)
     return state["m"] * float(rate) / (state["v"].sqrt() + float(given.get("tau", 1e-3)))
 
 
@@ -265,6 +270,7 @@ def cases() -> dict[str, Case]:
         "bytes": Case((3, 5, 4), small, normalize={"mean": [0.5, 0.25, 0.75], "std": [0.5, 0.25, 2.0]}),
         "rounds-avg": rounds(),
         "rounds-local-options": rounds(client=every_option | extras, layers=[*small[:4], dropout, *small[4:]]),
+        **{f"rounds-{name}": rounds(server={"optimizer": name}) for name in ("momentum", "adagrad", "adam")},
         "rounds-yogi": rounds(server={"optimizer": "yogi"}),
         "rounds-yogi-tuned": rounds(server={"optimizer": "yogi", "yogi": yogi, "weighting": "even"}),
         "rounds-yogi-oort": rounds(server={"optimizer": "yogi-oort"}),

@@ -134,7 +134,7 @@ pub(crate) struct BenchArgs {
     #[arg(long, value_delimiter = ',', default_value = "mlp,lenet,cnn")]
     pub(crate) workloads: Vec<Workload>,
     /// The kinds of round
-    #[arg(long, value_delimiter = ',', default_value = "sync,bounded")]
+    #[arg(long, value_delimiter = ',', default_value = "sync,bounded,async")]
     pub(crate) modes: Vec<Mode>,
     /// The numbers of learners [default: 1, 2, 4 and so on, up to the cores or GPUs]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count())]
@@ -174,6 +174,8 @@ pub(crate) enum Mode {
     Sync,
     /// Updates are up to two rounds late
     Bounded,
+    /// 200 clients work at all times, and updates are up to five steps late
+    Async,
 }
 
 fn seconds(text: &str) -> Result<f64, &'static str> {

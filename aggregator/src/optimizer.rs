@@ -10,7 +10,10 @@ pub struct ServerConfig {
     optimizer: Kind,
     pub(crate) weighting: Weighting,
     avg: Avg,
-    yogi: Yogi,
+    momentum: Momentum,
+    adagrad: Adagrad,
+    adam: Adaptive,
+    yogi: Adaptive,
     yogi_oort: YogiOort,
 }
 
@@ -19,6 +22,9 @@ pub struct ServerConfig {
 enum Kind {
     #[default]
     Avg,
+    Momentum,
+    Adagrad,
+    Adam,
     Yogi,
     YogiOort,
 }
@@ -58,7 +64,17 @@ macro_rules! table {
 table!(Avg {
     learning_rate: 1.0, positive;
 });
-table!(Yogi {
+table!(Momentum {
+    learning_rate: 1.0, positive;
+    beta1: 0.9, below_one;
+});
+table!(Adagrad {
+    learning_rate: 0.01, positive;
+    tau: 1e-3, positive;
+    beta1: 0.0, below_one;
+    initial_v: 0.0, not_negative;
+});
+table!(Adaptive {
     learning_rate: 0.01, positive;
     tau: 1e-3, positive;
     beta1: 0.9, below_one;
@@ -75,6 +91,9 @@ table!(YogiOort {
 impl ServerConfig {
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         self.avg.validate("avg")?;
+        self.momentum.validate("momentum")?;
+        self.adagrad.validate("adagrad")?;
+        self.adam.validate("adam")?;
         self.yogi.validate("yogi")?;
         self.yogi_oort.validate("yogi-oort")
     }
@@ -82,6 +101,9 @@ impl ServerConfig {
     pub(crate) fn optimizer_name(&self) -> &'static str {
         match self.optimizer {
             Kind::Avg => "avg",
+            Kind::Momentum => "momentum",
+            Kind::Adagrad => "adagrad",
+            Kind::Adam => "adam",
             Kind::Yogi => "yogi",
             Kind::YogiOort => "yogi-oort",
         }
@@ -107,35 +129,58 @@ impl Optimizer {
                 let rate = self.config.avg.learning_rate as f32;
                 weights.iter_mut().zip(update).for_each(|(x, u)| *x += rate * u);
             }
-            Kind::Yogi => {
-                self.moments.resize(weights.len(), [0.0, self.config.yogi.initial_v as f32]);
-                self.yogi(self.config.yogi, weights, update);
+            Kind::Momentum => {
+                let [rate, keep] = [self.config.momentum.learning_rate, self.config.momentum.beta1].map(|x| x as f32);
+                self.moments.resize(weights.len(), [0.0; 2]);
+                for ((x, u), [m, _]) in weights.iter_mut().zip(update).zip(&mut self.moments) {
+                    *m = keep * *m + u;
+                    *x += rate * *m;
+                }
             }
+            Kind::Adagrad => {
+                let Adagrad { learning_rate, tau, beta1, initial_v } = self.config.adagrad;
+                self.adapt(
+                    Adaptive { learning_rate, tau, beta1, beta2: 0.0, initial_v },
+                    weights,
+                    update,
+                    |_, square| square,
+                );
+            }
+            Kind::Adam => self.adapt(self.config.adam, weights, update, |v, square| square - v),
+            Kind::Yogi => self.adapt(self.config.yogi, weights, update, yogi),
             Kind::YogiOort if self.moments.is_empty() => {
                 self.moments.extend(update.clone().map(|u| [u, u * u]));
                 weights.iter_mut().zip(update).for_each(|(x, u)| *x += u);
             }
             Kind::YogiOort => {
                 let YogiOort { learning_rate, tau, beta1, beta2 } = self.config.yogi_oort;
-                self.yogi(Yogi { learning_rate, tau, beta1, beta2, initial_v: 0.0 }, weights, update);
+                self.adapt(Adaptive { learning_rate, tau, beta1, beta2, initial_v: 0.0 }, weights, update, yogi);
             }
         }
     }
 
-    fn yogi(
+    /// The adaptive step, in which v moves by (1 − β₂) × `pull(v, u²)`.
+    fn adapt(
         &mut self,
-        Yogi { learning_rate, tau, beta1, beta2, .. }: Yogi,
+        settings: Adaptive,
         weights: &mut [f32],
         update: impl Iterator<Item = f32>,
+        pull: impl Fn(f32, f32) -> f32,
     ) {
+        let Adaptive { learning_rate, tau, beta1, beta2, initial_v } = settings;
         let [rate, tau, keep, take, pace] = [learning_rate, tau, beta1, 1.0 - beta1, 1.0 - beta2].map(|x| x as f32);
+        self.moments.resize(weights.len(), [0.0, initial_v as f32]);
         for ((x, u), [m, v]) in weights.iter_mut().zip(update).zip(&mut self.moments) {
-            let sign = f32::from(*v > u * u) - f32::from(*v < u * u);
             *m = keep * *m + take * u;
-            *v -= pace * u * u * sign;
+            *v += pace * pull(*v, u * u);
             *x += rate * *m / (v.sqrt() + tau);
         }
     }
+}
+
+/// u² × sign(u² − v).
+fn yogi(v: f32, square: f32) -> f32 {
+    square * (f32::from(v < square) - f32::from(v > square))
 }
 
 #[cfg(test)]
@@ -156,6 +201,19 @@ mod tests {
     fn avg_adds_the_scaled_update() {
         assert_path("", [2.0, 1.0, 5.0]);
         assert_path("avg.learning_rate = 0.5", [1.0, 0.5, 2.5]);
+    }
+
+    #[test]
+    fn momentum_adagrad_and_adam_match_three_worked_steps() {
+        // m: 2, 0, 4.
+        assert_path("optimizer = 'momentum'\nmomentum = { learning_rate = 2, beta1 = 0.5 }", [4.0, 4.0, 12.0]);
+        // v: 4, 5, 21.
+        let second = 2.0 - 3.0 / (5f32.sqrt() + 1.0);
+        let expected = [2.0, second, second + 12.0 / (21f32.sqrt() + 1.0)];
+        assert_path("optimizer = 'adagrad'\nadagrad = { learning_rate = 3, tau = 1 }", expected);
+        // m: 1, 0, 2. v: 1, 1, 4.75.
+        let expected = [2.0, 2.0, 2.0 + 6.0 / (4.75f32.sqrt() + 0.5)];
+        assert_path("optimizer = 'adam'\nadam = { learning_rate = 3, tau = 0.5, beta1 = 0.5, beta2 = 0.75 }", expected);
     }
 
     #[test]

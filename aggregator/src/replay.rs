@@ -1,9 +1,9 @@
 //! Runs the clock, the profiles and the sampler without training.
 
-use crate::engine::{self, Engine, Round, Update};
+use crate::engine::{self, Engine, Round, Step, Update};
 use crate::rundir::{Manifest, RunDir, Status, Tables, write_clients};
 use crate::{Conclusion, Destination, Event, Experiment, Progress, Stop};
-use fedclock_base::{Purpose, Result, VirtualTime, stream};
+use fedclock_base::{ClientId, Purpose, Result, VirtualTime, stream};
 use fedclock_profiles::Profiles;
 use fedclock_protocol::{Description, Report};
 use fedclock_sampler::{Client, Outcome};
@@ -87,12 +87,35 @@ impl Meter {
     }
 }
 
-/// What a client reports in place of training: a loss of its own that falls as the run goes on and as it is reused.
-fn stand_in(seed: u64, &Update { launch, .. }: &Update, client: &Client) -> Report {
-    let z: f64 = StandardNormal.sample(&mut stream(seed, Purpose::StandIn, [launch.client.0.into(), 0]));
-    let loss = 2.3 * libm::exp(0.5 * z)
-        / ((1.0 + f64::from(launch.round - 1) / 50.0) * (1.0 + f64::from(launch.number) / 10.0)).sqrt();
-    Report { loss, utility: loss * f64::from(client.distinct_samples()) }
+/// A client's loss in place of training: a level of its own, which falls as the run goes on and as it is reused.
+fn stand_in(seed: u64, client: ClientId, round: u32, launches: u32) -> f64 {
+    let z: f64 = StandardNormal.sample(&mut stream(seed, Purpose::StandIn, [client.0.into(), 0]));
+    2.3 * libm::exp(0.5 * z) / ((1.0 + f64::from(round - 1) / 50.0) * (1.0 + f64::from(launches) / 10.0)).sqrt()
+}
+
+/// Plays round `number` on stand-ins.
+fn play(engine: &mut Engine, seed: u64, number: u32) -> Result<Round> {
+    loop {
+        match engine.schedule()? {
+            Step::Losses(clients) => {
+                let losses =
+                    clients.iter().map(|&client| stand_in(seed, client, number, engine.launches(client))).collect();
+                engine.answer(clients, losses);
+            }
+            Step::Train(scheduled) => {
+                let report = |&Update { launch, .. }| {
+                    let loss = stand_in(seed, launch.client, launch.round, launch.number);
+                    Some(Report {
+                        loss,
+                        utility: loss * f64::from(engine.clients()[launch.client.index()].distinct_samples()),
+                    })
+                };
+                let reports: Vec<_> = scheduled.updates.iter().map(report).collect();
+                // Nothing was trained, so there is no loss to record.
+                return Ok(Round { train_loss: None, ..engine.settle(scheduled, &reports) });
+            }
+        }
+    }
 }
 
 /// Schedules `experiment` for the clients in `description`, and writes a run directory without a model or histories.
@@ -120,13 +143,7 @@ pub async fn replay(
                 return Ok(stop);
             }
             tokio::task::yield_now().await;
-            let scheduled = engine.schedule()?;
-            let report = |update: &Update| {
-                Some(stand_in(experiment.seed, update, &engine.clients()[update.launch.client.index()]))
-            };
-            let reports: Vec<_> = scheduled.updates.iter().map(report).collect();
-            // Nothing was trained, so there is no loss to record.
-            let round = Round { train_loss: None, ..engine.settle(scheduled, &reports) };
+            let round = play(&mut engine, experiment.seed, progress.round + 1)?;
             tables.write_round(&round)?;
             meter.count(&round);
             progress.tally.count(&round);
@@ -155,10 +172,7 @@ mod tests {
         let clients = clients.map(|(work, seconds)| Client::new(1, work, VirtualTime::from_seconds(seconds)));
         let mut engine = Engine::new(&experiment, clients.into(), Availability::always().into()).unwrap();
         let mut meter = Meter::new(5);
-        for _ in 0..3 {
-            let scheduled = engine.schedule().unwrap();
-            meter.count(&engine.settle(scheduled, &[Some(Report { loss: 1.0, utility: 1.0 }); 2]));
-        }
+        (1..=3).for_each(|number| meter.count(&play(&mut engine, 0, number).unwrap()));
         let usage = meter.finish(&clients);
         assert!(usage.round_times.unwrap().iter().all(|time| (1.98..=2.0).contains(&time.seconds())));
         let expected = Usage {

@@ -1,6 +1,6 @@
 //! Drives one experiment: the engine schedules, the learners compute, the optimiser steps, the files are written.
 
-use crate::engine::{self, Engine, Update};
+use crate::engine::{self, Engine, Step, Update};
 use crate::optimizer::Optimizer;
 use crate::pool::Pool;
 use crate::rundir::{History, Manifest, RunDir, Status, Tables, TimingTable, write_clients};
@@ -135,7 +135,15 @@ impl<'a> Run<'a> {
         let mut mark = Instant::now();
         let mut lap = || std::mem::replace(&mut mark, Instant::now()).elapsed().as_secs_f64();
         self.pool.take_traffic();
-        let scheduled = self.engine.schedule()?;
+        let scheduled = loop {
+            match self.engine.schedule()? {
+                Step::Train(scheduled) => break scheduled,
+                Step::Losses(clients) => {
+                    let losses = self.pool.probe(&clients).await?;
+                    self.engine.answer(clients, losses);
+                }
+            }
+        };
         let job = |&Update { launch, weight }| {
             let version = self.pool.version_for(launch.round);
             Job { client: launch.client.0, launch: launch.number, round: launch.round, version, weight }
@@ -152,8 +160,7 @@ impl<'a> Run<'a> {
         if round.divisor > 0.0 {
             self.optimizer.step(&mut Arc::make_mut(&mut self.weights).0, &sum, round.divisor);
             symptom = (!self.is_finite()).then_some("the global model is no longer finite");
-            let oldest_launch = self.engine.in_flight().first().map_or(round.number + 1, |launch| launch.round);
-            self.pool.publish(round.number, oldest_launch, &self.weights);
+            self.pool.publish(round.number, self.engine.oldest_useful_launch(), &self.weights);
         }
         timing.step_s = lap();
 

@@ -20,6 +20,7 @@ pub enum Purpose {
     SyntheticClient = 11,
     SyntheticSample = 12,
     StandIn = 13,
+    Flips = 14,
 }
 
 /// The stream for one seed, purpose and key, such as `[round, 0]` or `[client, launch]`.

@@ -41,6 +41,9 @@ trait Trainer {
 
     /// The loss of each of these test samples, and how many classes rank ahead of its label, up to 255.
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>>;
+
+    /// The same for every sample of another table.
+    fn score(&mut self, version: u32, samples: &data::Samples) -> Result<Vec<(f32, u8)>>;
 }
 
 #[derive(Debug, PartialEq)]

@@ -141,6 +141,15 @@ fn work(
                 let (losses, ranks) = trainer.evaluate(version, start as usize..end as usize)?.into_iter().unzip();
                 ToAggregator::Evaluated { losses: Packed(losses), ranks: Packed(ranks) }
             }
+            ToLearner::Probe { version, clients }
+                if versions.contains(&version) && clients.iter().all(|&c| eligible(c)) =>
+            {
+                let loss = |&client: &u32| {
+                    let scores = trainer.score(version, &workload.data.probe_samples(client))?;
+                    Ok((scores.iter().map(|score| f64::from(score.0)).sum::<f64>() / scores.len() as f64) as f32)
+                };
+                ToAggregator::Probed { losses: clients.iter().map(loss).collect::<Result<_>>()? }
+            }
             _ => return Err(out_of_turn()),
         };
     }

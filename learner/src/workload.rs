@@ -133,6 +133,7 @@ impl Workload {
             sizes: Packed(self.data.sizes.clone()),
             work: Packed(self.work.clone()),
             divergence: Packed(self.data.label_divergence()),
+            flipped: Packed(self.data.flipped.clone()),
             test_clients: Packed(self.data.test_clients.clone()),
             tensors: self.model.tensors.clone(),
             weights: Packed(self.initial.clone()),

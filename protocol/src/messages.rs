@@ -31,6 +31,11 @@ pub enum ToLearner {
         start: u32,
         end: u32,
     },
+    /// Asks for the model's loss on each of these clients' own data.
+    Probe {
+        version: u32,
+        clients: Packed<u32>,
+    },
     /// The run is over.
     Stop,
 }
@@ -58,6 +63,9 @@ pub enum ToAggregator {
     Evaluated {
         losses: Packed<f32>,
         ranks: Packed<u8>,
+    },
+    Probed {
+        losses: Packed<f32>,
     },
     Alive,
     /// The learner gives up. `bad_input` says that the config or a file is at fault.
@@ -98,6 +106,8 @@ pub struct Description {
     pub work: Packed<u32>,
     /// Jensen–Shannon divergence of each client's labels from the whole, in bits. Empty if too costly to count.
     pub divergence: Packed<f32>,
+    /// The clients whose labels are flipped, in rising order.
+    pub flipped: Packed<u32>,
     /// The client of each test sample. Empty if the test data names none.
     pub test_clients: Packed<u32>,
     pub tensors: Vec<TensorInfo>,

@@ -3,8 +3,12 @@
 //! A policy implements [`Sampler`]. It sees client sizes, durations and feedback, and never the model.
 
 mod draw;
+mod fedcs;
 mod oort;
+mod pisces;
+mod power_of_choice;
 mod random;
+mod refl;
 
 pub use fedclock_base::{ClientId, Rng, VirtualTime};
 
@@ -12,6 +16,11 @@ use fedclock_base::{Invalid, check};
 use serde::{Deserialize, Serialize};
 
 pub trait Sampler {
+    /// The available clients whose loss under the current model the next `select` needs. It costs no virtual time.
+    fn wants_losses(&mut self, _request: &Request, _rng: &mut Rng) -> Vec<ClientId> {
+        Vec::new()
+    }
+
     /// Picks up to `request.count` distinct clients out of `request.available`, using no randomness but `rng`.
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId>;
 
@@ -61,11 +70,49 @@ pub struct Request<'a> {
     pub available: &'a [ClientId],
     /// Nobody is working, so the policy must pick someone, even against its own exclusions.
     pub must_pick: bool,
+    /// The picks replace clients that have ended, so this may be one of many requests in the round.
+    pub replacing: bool,
+    pub now: VirtualTime,
+    /// How long the round before took.
+    pub last_duration: VirtualTime,
+    /// The answer to [`Sampler::wants_losses`], in its order.
+    pub losses: &'a [(ClientId, f64)],
+    online_until: &'a [VirtualTime],
 }
 
 impl<'a> Request<'a> {
+    /// A request at time zero, with every client online for good.
     pub fn new(round: u32, count: usize, available: &'a [ClientId], must_pick: bool) -> Self {
-        Self { round, count, available, must_pick }
+        let (now, last_duration) = Default::default();
+        Self {
+            round,
+            count,
+            available,
+            must_pick,
+            replacing: false,
+            now,
+            last_duration,
+            losses: &[],
+            online_until: &[],
+        }
+    }
+
+    /// `online_until` has an entry for every client.
+    pub fn at(self, now: VirtualTime, last_duration: VirtualTime, online_until: &'a [VirtualTime]) -> Self {
+        Self { now, last_duration, online_until, ..self }
+    }
+
+    pub fn replacing(self, replacing: bool) -> Self {
+        Self { replacing, ..self }
+    }
+
+    pub fn with_losses(self, losses: &'a [(ClientId, f64)]) -> Self {
+        Self { losses, ..self }
+    }
+
+    /// When an available client next goes offline.
+    pub fn online_until(&self, client: ClientId) -> VirtualTime {
+        self.online_until.get(client.index()).copied().unwrap_or(VirtualTime::NEVER)
     }
 }
 
@@ -105,21 +152,31 @@ pub struct Feedback {
     pub utility: Option<f64>,
     /// Rounds between the launch and this outcome.
     pub staleness: u32,
+    /// The mean training loss of an aggregated client.
+    pub loss: Option<f64>,
 }
 
 impl Feedback {
     pub fn new(client: ClientId, outcome: Outcome, utility: Option<f64>, staleness: u32) -> Self {
-        Self { client, outcome, utility, staleness }
+        Self { client, outcome, utility, staleness, loss: None }
+    }
+
+    pub fn with_loss(self, loss: Option<f64>) -> Self {
+        Self { loss, ..self }
     }
 }
 
 /// The `[sampler]` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct SamplerConfig {
     policy: Policy,
     noise: f64,
     oort: oort::OortConfig,
+    power_of_choice: power_of_choice::PowerOfChoiceConfig,
+    fedcs: fedcs::FedCsConfig,
+    refl: refl::ReflConfig,
+    pisces: pisces::PiscesConfig,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -128,18 +185,29 @@ enum Policy {
     #[default]
     Random,
     Oort,
+    PowerOfChoice,
+    Fedcs,
+    Refl,
+    Pisces,
 }
 
 impl SamplerConfig {
     pub fn validate(&self) -> Result<(), Invalid> {
         check::between("sampler.noise", self.noise, 0.0, 1e6)?;
-        self.oort.validate()
+        self.oort.validate()?;
+        self.power_of_choice.validate()?;
+        self.fedcs.validate()?;
+        self.pisces.validate()
     }
 
     pub fn policy_name(&self) -> &'static str {
         match self.policy {
             Policy::Random => "random",
             Policy::Oort => "oort",
+            Policy::PowerOfChoice => "power-of-choice",
+            Policy::Fedcs => "fedcs",
+            Policy::Refl => "refl",
+            Policy::Pisces => "pisces",
         }
     }
 
@@ -153,6 +221,12 @@ impl SamplerConfig {
         match self.policy {
             Policy::Random => Box::new(random::Random),
             Policy::Oort => Box::new(oort::Oort::new(self.oort.clone(), clients)),
+            Policy::PowerOfChoice => {
+                Box::new(power_of_choice::PowerOfChoice::new(self.power_of_choice.clone(), clients))
+            }
+            Policy::Fedcs => Box::new(fedcs::FedCs::new(&self.fedcs, clients)),
+            Policy::Refl => Box::new(refl::Refl::new(&self.refl, clients)),
+            Policy::Pisces => Box::new(pisces::Pisces::new(self.pisces.clone(), clients)),
         }
     }
 }

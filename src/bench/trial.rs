@@ -90,7 +90,11 @@ impl Case {
         } else {
             format!("model.preset={}", name(self.workload))
         };
-        let mode = if self.mode == Mode::Sync { "round.overcommit=1" } else { "round.staleness=2" };
+        let mode = match self.mode {
+            Mode::Sync => "round.overcommit=1",
+            Mode::Bounded => "round.staleness=2",
+            Mode::Async => "round.mode=async",
+        };
         let sets = [model, mode.into(), format!("data.path={}", setup.data.display())];
         let experiment = Config::parse(Path::new("bench"), WORKLOAD, &sets)?.experiment()?;
         let folder = super::scratch()?;

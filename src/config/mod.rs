@@ -61,6 +61,7 @@ impl Config {
         config.data.fill_defaults();
         config.model.fill_defaults();
         config.client.fill_defaults();
+        config.round.fill_defaults();
         Ok(config)
     }
 

@@ -65,6 +65,25 @@ fn any_number_of_learners_and_threads_gives_the_same_bytes() {
     }
 }
 
+#[test]
+fn every_policy_learns_in_both_modes_with_the_same_bytes_for_any_number_of_learners() {
+    let sandbox = Sandbox::new();
+    for policy in ["random", "oort", "power-of-choice", "fedcs", "refl", "pisces"] {
+        for mode in ["rounds", "async"] {
+            let sets = format!("--set sampler.policy={policy} --set round.mode={mode} --set data.synthetic.iid=true");
+            for learners in [1, 3] {
+                sandbox.ok(&format!(
+                    "run small.toml {sets} --set rounds=12 --learners {learners} --out {policy}-{mode}-{learners}"
+                ));
+            }
+            sandbox.assert_same_bytes(&format!("{policy}-{mode}-1"), &format!("{policy}-{mode}-3"));
+            let losses = sandbox.perf(&format!("{policy}-{mode}-1"), "loss");
+            assert!(losses.is_sorted_by(|a, b| a > b), "{policy} {mode}: {losses:?}");
+            sandbox.ok(&format!("replay small.toml {sets} --out {policy}-{mode}"));
+        }
+    }
+}
+
 fn receive(stream: &mut TcpStream) -> Vec<u8> {
     let mut length = [0; 4];
     stream.read_exact(&mut length).unwrap();

@@ -14,7 +14,7 @@ fn tensors(bytes: &[u8]) -> BTreeMap<String, (Vec<usize>, Vec<f32>)> {
 fn every_case_matches_to_a_relative_1e_4() {
     let sandbox = Sandbox::new();
     let cases: Vec<_> = std::fs::read_dir(repository("tests/fixtures/pytorch")).unwrap().map(Result::unwrap).collect();
-    assert!(cases.len() >= 14);
+    assert!(cases.len() >= 17);
     for entry in cases {
         let case = entry.file_name().into_string().unwrap();
         sandbox.ok(&format!("run @tests/fixtures/pytorch/{case}/config.toml --out {case}"));

@@ -9,7 +9,8 @@ pub struct RoundConfig {
     mode: Mode,
     pub(super) participants: usize,
     overcommit: f64,
-    pub(super) staleness: u32,
+    concurrency: Option<usize>,
+    staleness: Option<u32>,
     pub(super) late: Late,
     pub(super) stale_exponent: f64,
     pub(super) divide_by: DivideBy,
@@ -22,6 +23,7 @@ pub struct RoundConfig {
 #[serde(rename_all = "lowercase")]
 enum Mode {
     Rounds,
+    Async,
 }
 
 /// What happens to work that is still running at the staleness bound.
@@ -45,7 +47,8 @@ impl Default for RoundConfig {
             mode: Mode::Rounds,
             participants: 10,
             overcommit: 1.3,
-            staleness: 0,
+            concurrency: None,
+            staleness: None,
             late: Late::Prune,
             stale_exponent: 0.5,
             divide_by: DivideBy::Weights,
@@ -60,10 +63,29 @@ impl RoundConfig {
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         check::between("round.participants", self.participants, 1, MAX_CLIENTS)?;
         check::between("round.overcommit", self.overcommit, 1.0, 1000.0)?;
-        check::between("round.staleness", self.staleness, 0, 1000)?;
+        check::between("round.staleness", self.staleness(), 0, 1000)?;
+        check::between("round.concurrency", self.concurrency(), 1, 2 * MAX_CLIENTS)?;
         check::between("round.stale_exponent", self.stale_exponent, 0.0, 10.0)?;
         check::between("round.deadline_s", self.deadline_s.unwrap_or(1.0), 1e-6, VirtualTime::LIMIT_S)?;
         check::between("round.resample_every", self.resample_every, 1, 1_000_000_000)
+    }
+
+    /// Writes out the defaults that depend on other settings.
+    pub fn fill_defaults(&mut self) {
+        self.staleness = Some(self.staleness());
+        self.concurrency = self.concurrency.or(self.is_async().then_some(self.concurrency()));
+    }
+
+    pub(super) fn is_async(&self) -> bool {
+        self.mode == Mode::Async
+    }
+
+    pub(super) fn staleness(&self) -> u32 {
+        self.staleness.unwrap_or(if self.is_async() { 5 } else { 0 })
+    }
+
+    pub(super) fn concurrency(&self) -> usize {
+        self.concurrency.unwrap_or(2 * self.participants)
     }
 
     /// How many clients a round launches. The small term rounds a half on paper, such as 50 × 1.15, up.

@@ -2,8 +2,9 @@
 //!
 //! [`Engine::schedule`] runs the virtual clock to the end of the next round and hands out the updates that it accepted.
 //! The schedule needs no training, so work that is pruned or dropped is never computed. [`Engine::settle`] then takes
-//! what those updates reported.
+//! what those updates reported. If the sampler asks for losses, `schedule` stops early, and goes on once they are given.
 
+mod clock;
 mod config;
 mod roster;
 #[cfg(test)]
@@ -13,11 +14,12 @@ pub use config::RoundConfig;
 
 use crate::Experiment;
 use crate::optimizer::Weighting;
-use config::{DivideBy, Late};
+use clock::Halt;
+use config::DivideBy;
 use fedclock_base::{ClientId, Error, Purpose, Result, VirtualTime, stream};
 use fedclock_profiles::{Availability, Fleet};
 use fedclock_protocol::{Description, Report};
-use fedclock_sampler::{Client, Feedback, Outcome, Request, Sampler};
+use fedclock_sampler::{Client, Feedback, Outcome, Sampler};
 use rand_distr::{Distribution, StandardNormal};
 use roster::Roster;
 use std::collections::BTreeMap;
@@ -48,6 +50,39 @@ pub(crate) struct Ending {
     pub(crate) outcome: Outcome,
     /// What the sampler was told.
     pub(crate) utility: Option<f64>,
+    loss: Option<f64>,
+}
+
+impl Launch {
+    /// The order of a round's updates and rows.
+    fn order(&self) -> (u32, ClientId, u32) {
+        (self.round, self.client, self.number)
+    }
+}
+
+impl Ending {
+    pub(crate) fn without_result(launch: Launch, outcome: Outcome) -> Self {
+        Self { launch, outcome, utility: None, loss: None }
+    }
+}
+
+/// The round that the clock is in.
+#[derive(Default)]
+struct Open {
+    opened: VirtualTime,
+    sampled: usize,
+    selections: u64,
+    /// The answer to the sampler's latest question, until it has used it.
+    losses: Vec<(ClientId, f64)>,
+    arrived: Vec<Launch>,
+    discarded: Vec<Ending>,
+}
+
+/// What the engine needs next.
+pub(crate) enum Step {
+    /// The current model's loss on each of these clients, through [`Engine::answer`].
+    Losses(Vec<ClientId>),
+    Train(Scheduled),
 }
 
 /// A round whose clock has run, waiting for its updates to be computed.
@@ -81,8 +116,11 @@ pub(crate) struct Engine {
     launches: Vec<u32>,
     roster: Roster,
     sampler: Box<dyn Sampler>,
+    /// The round that is open, from 1.
     round: u32,
+    open: Open,
     now: VirtualTime,
+    last_duration: VirtualTime,
     /// Work in flight, in the order that it ends, with whether it ends by dropping out.
     flights: BTreeMap<(VirtualTime, ClientId), (Launch, bool)>,
     /// The sampler's latest pick, and the round of it.
@@ -113,7 +151,9 @@ impl Engine {
             launches: vec![0; clients.len()],
             roster: Roster::new(&clients, availability),
             sampler: experiment.sampler.build(&clients),
-            round: 0,
+            round: 1,
+            open: Open::default(),
+            last_duration: VirtualTime::ZERO,
             now: VirtualTime::ZERO,
             flights: BTreeMap::new(),
             cohort: (Vec::new(), 0),
@@ -128,107 +168,40 @@ impl Engine {
     /// The work that is still running, in order of launch round, then client.
     pub(crate) fn in_flight(&self) -> Vec<Launch> {
         let mut launches: Vec<Launch> = self.flights.values().map(|&(launch, _)| launch).collect();
-        launches.sort_unstable_by_key(|launch| (launch.round, launch.client));
+        launches.sort_unstable_by_key(Launch::order);
         launches
     }
 
-    pub(crate) fn schedule(&mut self) -> Result<Scheduled> {
-        self.round += 1;
-        let opened = self.now;
-        let sampled = self.launch()?;
-        let deadline = self.config.deadline_s.map_or(VirtualTime::NEVER, |s| self.now + VirtualTime::from_seconds(s));
-        let at_bound = |launch: &Launch| launch.round + self.config.staleness <= self.round;
-        let mut overdue = self.flights.values().filter(|(launch, _)| at_bound(launch)).count();
-        let (mut arrived, mut discarded) = (Vec::new(), Vec::new());
+    /// How often a client has been launched.
+    pub(crate) fn launches(&self, client: ClientId) -> u32 {
+        self.launches[client.index()]
+    }
 
-        while (arrived.len() < self.config.participants || self.config.late == Late::Wait && overdue > 0)
-            && let Some(next) = self.flights.first_entry()
-        {
-            if next.key().0 > deadline {
-                self.now = deadline;
-                break;
-            }
-            let (launch, drops) = next.remove();
-            self.now = launch.finish;
-            overdue -= usize::from(at_bound(&launch));
-            if drops {
-                discarded.push(Ending { launch, outcome: Outcome::Dropped, utility: None });
-            } else {
-                arrived.push(launch);
-            }
-        }
-        if self.now == VirtualTime::NEVER {
-            return Err(Error::Run(format!(
-                "the virtual clock passed its limit of 584,000 years in round {}",
-                self.round
-            )));
-        }
-        let pruned = self.flights.extract_if(.., |_, (launch, _)| at_bound(launch));
-        discarded.extend(pruned.map(|(_, (launch, _))| {
-            let finish = launch.start + self.clients[launch.client.index()].duration;
-            Ending { launch: Launch { finish, ..launch }, outcome: Outcome::Pruned, utility: None }
-        }));
+    /// The earliest launch round of any work that can still count.
+    pub(crate) fn oldest_useful_launch(&self) -> u32 {
+        let rounds = self.flights.values().map(|(launch, _)| launch.round);
+        rounds.filter(|&round| self.round - round <= self.config.staleness()).min().unwrap_or(self.round)
+    }
 
-        for launch in arrived.iter().chain(discarded.iter().map(|ending| &ending.launch)) {
-            self.roster.set_busy(launch.client, false);
+    pub(crate) fn schedule(&mut self) -> Result<Step> {
+        match if self.config.is_async() { self.run_async_step() } else { self.run_round() } {
+            Err(Halt::Asking(clients)) => return Ok(Step::Losses(clients)),
+            Err(Halt::Failed(error)) => return Err(error),
+            Ok(()) => {}
         }
-        arrived.sort_unstable_by_key(|launch| (launch.round, launch.client));
+        let next = Open { opened: self.now, ..Open::default() };
+        let Open { opened, sampled, mut arrived, discarded, .. } = std::mem::replace(&mut self.open, next);
+        arrived.sort_unstable_by_key(Launch::order);
         let update = |launch: Launch| {
             let discount = libm::pow((1 + self.round - launch.round).into(), -self.config.stale_exponent);
             Update { launch, weight: (self.weight(launch.client) * discount) as f32 }
         };
-        Ok(Scheduled { updates: arrived.into_iter().map(update).collect(), opened, sampled, discarded })
+        Ok(Step::Train(Scheduled { updates: arrived.into_iter().map(update).collect(), opened, sampled, discarded }))
     }
 
-    /// Starts the round's clients, and returns how many. If nobody can work now, the clock jumps until somebody can.
-    fn launch(&mut self) -> Result<usize> {
-        let (cohort, since) = &self.cohort;
-        let keep = !cohort.is_empty() && (self.config.fixed_clients || self.round - since < self.config.resample_every);
-        let picked = loop {
-            self.roster.advance(self.now);
-            let picked = if keep {
-                self.cohort.0.iter().copied().filter(|&client| self.roster.is_available(client)).collect()
-            } else {
-                self.sample()?
-            };
-            if !picked.is_empty() || !self.flights.is_empty() {
-                break picked;
-            }
-            let next = match keep {
-                true => self.cohort.0.iter().map(|&client| self.roster.next_change(client)).min(),
-                false => self.roster.first_change(),
-            };
-            let stuck = || Error::Run(format!("round {}: no client that may be picked comes online again", self.round));
-            self.now = next.filter(|&next| next < VirtualTime::NEVER).ok_or_else(stuck)?;
-        };
-        for &client in &picked {
-            let (arrival, offline) =
-                (self.now + self.clients[client.index()].duration, self.roster.next_change(client));
-            let number = self.launches[client.index()];
-            let launch = Launch { client, number, round: self.round, start: self.now, finish: arrival.min(offline) };
-            self.flights.insert((launch.finish, client), (launch, offline < arrival));
-            self.launches[client.index()] += 1;
-            self.roster.set_busy(client, true);
-        }
-        Ok(picked.len())
-    }
-
-    fn sample(&mut self) -> Result<Vec<ClientId>> {
-        let request =
-            Request::new(self.round, self.config.cohort_size(), self.roster.available(), self.flights.is_empty());
-        let mut picked = Vec::new();
-        if !request.available.is_empty() {
-            picked = self.sampler.select(&request, &mut stream(self.seed, Purpose::Sampling, [self.round.into(), 0]));
-            picked.sort_unstable();
-            let allowed = usize::from(request.must_pick)..=request.count;
-            let distinct = picked.is_sorted_by(|a, b| a < b);
-            if !(allowed.contains(&picked.len()) && distinct && picked.iter().all(|&c| self.roster.is_available(c))) {
-                let problem = "the sampler picked too few, too many, repeated or unavailable clients";
-                return Err(Error::Run(format!("round {}: {problem}", self.round)));
-            }
-        }
-        self.cohort = (picked.clone(), self.round);
-        Ok(picked)
+    pub(crate) fn answer(&mut self, clients: Vec<ClientId>, losses: Vec<f64>) {
+        assert_eq!(clients.len(), losses.len());
+        self.open.losses = clients.into_iter().zip(losses).collect();
     }
 
     /// A client's weight before any discount for staleness.
@@ -246,7 +219,7 @@ impl Engine {
         let (mut divisor, mut loss, mut samples) = (0.0, 0.0, 0.0);
         for (&Update { launch, weight }, report) in updates.iter().zip(reports) {
             let outcome = if report.is_some() { Outcome::Aggregated } else { Outcome::Diverged };
-            endings.push(Ending { launch, outcome, utility: report.map(|report| report.utility) });
+            endings.push(Ending { launch, outcome, utility: report.map(|r| r.utility), loss: report.map(|r| r.loss) });
             let Some(report) = report else { continue };
             let work = f64::from(self.clients[launch.client.index()].work);
             (loss, samples) = (loss + work * report.loss, samples + work);
@@ -255,24 +228,19 @@ impl Engine {
                 DivideBy::Discounted => weight.into(),
             };
         }
-        endings.sort_unstable_by_key(|ending| (ending.launch.round, ending.launch.client));
+        endings.sort_unstable_by_key(|ending| ending.launch.order());
         self.add_noise(&mut endings);
         let mean = mean_utility(&endings);
         endings.iter_mut().filter(|ending| ending.outcome == Outcome::Pruned).for_each(|ending| ending.utility = mean);
 
-        let feedback =
-            endings.iter().map(|e| Feedback::new(e.launch.client, e.outcome, e.utility, self.round - e.launch.round));
+        let feedback = endings.iter().map(|e| {
+            Feedback::new(e.launch.client, e.outcome, e.utility, self.round - e.launch.round).with_loss(e.loss)
+        });
         self.sampler.observe(self.round, &feedback.collect::<Vec<_>>());
         let train_loss = (samples > 0.0).then(|| loss / samples);
-        Round {
-            number: self.round,
-            clock: self.now,
-            duration: self.now - opened,
-            sampled,
-            endings,
-            divisor,
-            train_loss,
-        }
+        let number = self.round;
+        (self.round, self.last_duration) = (number + 1, self.now - opened);
+        Round { number, clock: self.now, duration: self.last_duration, sampled, endings, divisor, train_loss }
     }
 
     fn add_noise(&self, endings: &mut [Ending]) {

@@ -34,14 +34,14 @@ impl Roster {
         }
     }
 
-    /// The clients that are eligible, online and idle, in rising order.
-    pub(super) fn available(&mut self) -> &[ClientId] {
+    /// The clients that are eligible, online and idle, in rising order, and every client's next change.
+    pub(super) fn available(&mut self) -> (&[ClientId], &[VirtualTime]) {
         let mut len = 0;
         for (client, &obstacles) in (0..).zip(&self.obstacles) {
             self.list[len] = ClientId(client);
             len += usize::from(obstacles == 0);
         }
-        &self.list[..len]
+        (&self.list[..len], &self.changes)
     }
 
     pub(super) fn is_available(&self, client: ClientId) -> bool {
@@ -53,8 +53,10 @@ impl Roster {
         self.changes[client.index()]
     }
 
-    pub(super) fn first_change(&self) -> Option<VirtualTime> {
-        self.changes.iter().copied().min()
+    /// When the first of the offline clients comes online.
+    pub(super) fn next_online(&self) -> VirtualTime {
+        let offline = self.changes.iter().zip(&self.obstacles).filter(|(_, obstacles)| **obstacles == OFFLINE);
+        offline.map(|(&change, _)| change).min().unwrap_or(VirtualTime::NEVER)
     }
 
     pub(super) fn set_busy(&mut self, client: ClientId, busy: bool) {

@@ -1,4 +1,5 @@
 use super::*;
+use fedclock_sampler::Request;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
@@ -28,9 +29,21 @@ fn trace(clients: &[&[(f64, f64)]]) -> Availability {
     trace
 }
 
+/// If the sampler asks, client `i` has the loss i.
+fn schedule(engine: &mut Engine) -> Scheduled {
+    loop {
+        match engine.schedule().unwrap() {
+            Step::Train(scheduled) => return scheduled,
+            Step::Losses(clients) => {
+                engine.answer(clients.clone(), clients.iter().map(|client| client.0.into()).collect())
+            }
+        }
+    }
+}
+
 /// Client `i` reports the loss i and the utility 100 × (i + 1).
 fn play(engine: &mut Engine) -> Round {
-    let scheduled = engine.schedule().unwrap();
+    let scheduled = schedule(engine);
     let report = |id: f64| Some(Report { loss: id, utility: 100.0 * (id + 1.0) });
     let reports: Vec<_> = scheduled.updates.iter().map(|update| report(update.launch.client.0.into())).collect();
     engine.settle(scheduled, &reports)
@@ -92,6 +105,42 @@ fn a_deadline_takes_an_arrival_at_its_instant_and_ends_a_wait() {
 }
 
 #[test]
+fn async_steps_follow_the_order_of_arrival_and_prune_on_arrival() {
+    // a arrives at 2, 4, 6 … b at 5, 10, 15 and c at 13. Each starts again at once, in the round that is open then.
+    let engine = engine("mode = 'async', participants = 2, concurrency = 3, staleness = 1", &[2.0, 5.0, 13.0]);
+    let steps = [
+        "4.000000 +4 a0 a0",
+        "6.000000 +2 b1 a0",
+        "10.000000 +2 a0 a0",
+        "14.000000 +4 c! b! a0 a0",
+        "16.000000 +2 b1 a0",
+    ];
+    assert_schedule(engine, &steps);
+}
+
+#[test]
+fn an_async_place_is_filled_as_soon_as_somebody_is_online() {
+    // b starts at 3 and arrives at 7, then starts again and drops at 9.
+    let availability = trace(&[&[(0.0, 100.0)], &[(3.0, 9.0)]]);
+    let engine = engine_with("mode = 'async', participants = 1", "", &[10.0, 4.0], availability).unwrap();
+    assert_schedule(engine, &["7.000000 +2 b0", "10.000000 +1 a1 b?"]);
+}
+
+#[test]
+fn an_async_step_that_can_never_fill_fails() {
+    let mut engine = engine_with("mode = 'async'", "", &[10.0], trace(&[&[(0.0, 5.0)]])).unwrap();
+    assert!(matches!(engine.schedule(), Err(Error::Run(cause)) if cause.contains("dropped out")));
+}
+
+#[test]
+fn a_sampler_gets_the_losses_that_it_asks_for_at_no_cost_in_time() {
+    let sampler = "policy = 'power-of-choice'";
+    let engine =
+        engine_with("participants = 2, overcommit = 1", sampler, &[1.0, 2.0, 3.0, 4.0], Availability::always());
+    assert_schedule(engine.unwrap(), &["4.000000 +2 c0 d0", "8.000000 +2 c0 d0"]);
+}
+
+#[test]
 fn ties_go_to_the_earlier_client() {
     assert_schedule(engine("participants = 2, overcommit = 2", &[3.0; 4]), &["3.000000 +4 a0 b0 c! d!"]);
     let carried = engine("participants = 2, overcommit = 2, staleness = 1", &[3.0; 4]);
@@ -146,7 +195,7 @@ fn equal_deltas_at_staleness_0_and_3_count_as_the_formula_says() {
             format!("participants = 1, overcommit = 2, staleness = 3, late = 'wait', divide_by = '{divide_by}'");
         let mut engine = engine(&settings, &[1.0, 9.0]);
         (0..3).for_each(|_| assert_eq!(play(&mut engine).divisor, 10.0));
-        let scheduled = engine.schedule().unwrap();
+        let scheduled = schedule(&mut engine);
         assert!(scheduled.updates.iter().map(|u| (u.launch.round, u.weight)).eq([(1, 20.0 * 0.5), (4, 10.0)]));
         let reports = [4.0, 1.0].map(|loss| Some(Report { loss, utility: 1.0 }));
         let round = engine.settle(scheduled, &reports);
@@ -157,7 +206,7 @@ fn equal_deltas_at_staleness_0_and_3_count_as_the_formula_says() {
 #[test]
 fn a_diverged_update_has_no_weight_and_the_pruned_get_the_mean_utility() {
     let mut engine = engine("participants = 3", &[1.0, 2.0, 3.0, 4.0]);
-    let scheduled = engine.schedule().unwrap();
+    let scheduled = schedule(&mut engine);
     let report = |utility| Some(Report { loss: 1.0, utility });
     let round = engine.settle(scheduled, &[report(2.0), None, report(6.0)]);
     let expected = [("aggregated", Some(2.0)), ("diverged", None), ("aggregated", Some(6.0)), ("pruned", Some(4.0))];
@@ -237,6 +286,37 @@ proptest! {
             prop_assert!(engine.in_flight().iter().all(|launch| round.number - launch.round < staleness));
             prop_assert_eq!(launched, ended.len() + engine.in_flight().len());
             clock = round.clock;
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..Default::default() })]
+    #[test]
+    fn async_steps_take_exactly_k_fresh_enough_updates_under_every_policy(
+        devices in prop::collection::vec((1..20u8, 0..50u8, 40..=50u8), 1..25),
+        (participants, concurrency, staleness) in (1..6usize, 1..12usize, 0..4u32),
+        policy in prop::sample::select(&["random", "oort", "power-of-choice", "fedcs", "refl", "pisces"][..]),
+    ) {
+        let intervals: Vec<_> = devices.iter().map(|&(_, start, len)| [(start.into(), f64::from(start + len))]).collect();
+        let availability = trace(&intervals.iter().map(|one| &one[..]).collect::<Vec<_>>());
+        let settings =
+            format!("mode = 'async', participants = {participants}, concurrency = {concurrency}, staleness = {staleness}");
+        let durations: Vec<f64> = devices.iter().map(|device| device.0.into()).collect();
+        let mut engine = engine_with(&settings, &format!("policy = '{policy}'"), &durations, availability).unwrap();
+        let (mut launched, mut ended) = (0, BTreeSet::new());
+        for _ in 0..20 {
+            let oldest = engine.oldest_useful_launch();
+            let round = play(&mut engine);
+            launched += round.sampled;
+            for Ending { launch, outcome, .. } in &round.endings {
+                prop_assert!(ended.insert((launch.client, launch.number)) && launch.finish <= round.clock);
+                let fresh = round.number - launch.round <= staleness;
+                prop_assert!(*outcome == Outcome::Dropped || fresh == (*outcome == Outcome::Aggregated));
+                prop_assert!(*outcome != Outcome::Aggregated || launch.round >= oldest);
+            }
+            prop_assert_eq!(round.endings.iter().filter(|e| e.outcome == Outcome::Aggregated).count(), participants);
+            prop_assert!(engine.in_flight().len() < concurrency && launched == ended.len() + engine.in_flight().len());
         }
     }
 }

@@ -6,7 +6,7 @@ mod members;
 
 pub use members::Learners;
 
-use fedclock_base::{Error, Result};
+use fedclock_base::{ClientId, Error, Result};
 use fedclock_protocol::{Description, Frame, Job, Packed, Report, SumTree, Summary, ToAggregator, ToLearner, encode};
 use members::{Members, Reply};
 use std::collections::{BTreeMap, BTreeSet};
@@ -125,6 +125,22 @@ impl Pool {
         Ok(scores)
     }
 
+    /// The latest model's loss on each client's own data.
+    pub(crate) async fn probe(&mut self, clients: &[ClientId]) -> Result<Vec<f64>> {
+        let (version, mut all) = (self.version_for(u32::MAX), vec![0.0; clients.len()]);
+        let request =
+            |block: Range<usize>| ToLearner::Probe { version, clients: clients[block].iter().map(|c| c.0).collect() };
+        let accept = |block: Range<usize>, reply| match reply {
+            ToAggregator::Probed { losses } if losses.len() == block.len() => {
+                all.splice(block, losses.0.into_iter().map(f64::from));
+                true
+            }
+            _ => false,
+        };
+        self.scatter(clients.len(), request, accept).await?;
+        Ok(all)
+    }
+
     /// Covers `0..len` with requests, and passes each reply to `accept` until it has taken one for every block.
     async fn scatter(
         &mut self,
@@ -190,7 +206,7 @@ impl Pool {
 fn versions_of(request: &ToLearner) -> BTreeSet<u32> {
     match request {
         ToLearner::Train { jobs } => jobs.iter().map(|job| job.version).collect(),
-        ToLearner::Evaluate { version, .. } => [*version].into(),
+        ToLearner::Evaluate { version, .. } | ToLearner::Probe { version, .. } => [*version].into(),
         _ => BTreeSet::new(),
     }
 }

@@ -56,7 +56,8 @@ fn id(ids: Option<&[String]>, client: ClientId) -> impl Display {
 }
 
 pub(crate) fn write_clients(dir: &RunDir, description: &Description, clients: &[Client], fleet: &Fleet) -> Result<()> {
-    let mut table = Table::create(dir, CLIENTS, "client,size,label_divergence,computation,communication,duration")?;
+    let mut table =
+        Table::create(dir, CLIENTS, "client,size,label_divergence,computation,communication,duration,flipped")?;
     for (client, info) in (0..).map(ClientId).zip(clients) {
         let device = fleet.capacity(client);
         table.row(&[
@@ -66,6 +67,7 @@ pub(crate) fn write_clients(dir: &RunDir, description: &Description, clients: &[
             &device.computation,
             &device.communication,
             &if info.eligible() { info.duration.to_string() } else { String::new() },
+            &u8::from(description.flipped.binary_search(&client.0).is_ok()),
         ])?;
     }
     table.flush()
@@ -141,12 +143,12 @@ impl Tables {
 
     pub(crate) fn write_unfinished(&mut self, launches: &[Launch]) -> Result<()> {
         for &launch in launches {
-            self.write_ending(&Ending { launch, outcome: Outcome::Unfinished, utility: None }, None)?;
+            self.write_ending(&Ending::without_result(launch, Outcome::Unfinished), None)?;
         }
         self.participation.flush()
     }
 
-    fn write_ending(&mut self, Ending { launch, outcome, utility }: &Ending, staleness: Option<u32>) -> Result<()> {
+    fn write_ending(&mut self, Ending { launch, outcome, utility, .. }: &Ending, staleness: Option<u32>) -> Result<()> {
         let Launch { round, start, finish, .. } = launch;
         let client = id(self.ids.as_deref(), launch.client);
         self.participation.row(&[

@@ -11,6 +11,7 @@ mod tests;
 mod unweighted;
 mod worker;
 
+use crate::data::Samples;
 use crate::workload::Workload;
 use crate::{Trained, Trainer};
 use buffer::Buffer;
@@ -83,6 +84,20 @@ impl<S: Simd> CpuTrainer<S> {
             versions: BTreeMap::new(),
             spare: Mutex::default(),
         }
+    }
+
+    fn score_rows(&mut self, version: u32, samples: &Samples, rows: Range<usize>) -> Vec<(f32, u8)> {
+        let mut scores = vec![(0.0, 0); rows.len()];
+        self.share(scores.chunks_mut(EVALUATION_BATCH).enumerate(), |this, worker, (batch, scores)| {
+            worker.evaluate(
+                &this.workload,
+                &this.versions[&version],
+                samples,
+                rows.start + batch * EVALUATION_BATCH,
+                scores,
+            );
+        });
+        scores
     }
 
     /// Calls `work` on every item. Threads take the next item as they come free.
@@ -161,10 +176,10 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
-        let mut scores = vec![(0.0, 0); samples.len()];
-        self.share(scores.chunks_mut(EVALUATION_BATCH).enumerate(), |this, worker, (batch, scores)| {
-            worker.evaluate(&this.workload, &this.versions[&version], samples.start + batch * EVALUATION_BATCH, scores);
-        });
-        Ok(scores)
+        Ok(self.score_rows(version, &self.workload.clone().data.test, samples))
+    }
+
+    fn score(&mut self, version: u32, samples: &Samples) -> Result<Vec<(f32, u8)>> {
+        Ok(self.score_rows(version, samples, 0..samples.len()))
     }
 }

@@ -5,6 +5,7 @@ use super::kernels::vectorized;
 use super::network::Network;
 use super::stage::Step;
 use crate::ClientConfig;
+use crate::data::Samples;
 use crate::workload::Workload;
 use fedclock_protocol::{Job, Report};
 use pulp::Simd;
@@ -90,12 +91,18 @@ impl<S: Simd> Worker<S> {
         sums.iter().sum::<f64>().sqrt()
     }
 
-    /// Scores the test samples from `first` on, at most [`EVALUATION_BATCH`] of them.
-    pub(super) fn evaluate(&mut self, workload: &Workload, weights: &[f32], first: usize, scores: &mut [(f32, u8)]) {
-        let test = &workload.data.test;
+    /// Scores the samples from `first` on, at most [`EVALUATION_BATCH`] of them.
+    pub(super) fn evaluate(
+        &mut self,
+        workload: &Workload,
+        weights: &[f32],
+        samples: &Samples,
+        first: usize,
+        scores: &mut [(f32, u8)],
+    ) {
         let rows: Vec<u32> = (first as u32..).take(scores.len()).collect();
-        self.network.forward(weights, &workload.data, test, &rows, None);
-        for (sample, (score, &label)) in scores.iter_mut().zip(&test.labels[first..]).enumerate() {
+        self.network.forward(weights, &workload.data, samples, &rows, None);
+        for (sample, (score, &label)) in scores.iter_mut().zip(&samples.labels[first..]).enumerate() {
             *score = (self.network.loss(sample, label, 1), self.network.rank(sample, label));
         }
     }

@@ -160,6 +160,32 @@ impl CudaTrainer {
         self.cohort.as_ref().ok_or_else(|| Error::Run("the GPU ran out of memory earlier".into()))
     }
 
+    /// Scores these samples of `table`, or else of the test set.
+    fn score_rows(&mut self, version: u32, table: Option<&Table>, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
+        let (room, len, version) =
+            (self.cohort()?.network.room, self.workload.model.parameters, self.place_of(version));
+        let all: Vec<u32> = (samples.start as u32..samples.end as u32).collect();
+        let mut scores = Vec::with_capacity(all.len());
+        for rows in all.chunks(room * self.slice.min(EVALUATION.0)) {
+            let task = |(index, batch): (usize, &[u32])| DeviceTask {
+                batch: batch.len() as u32,
+                steps: 1,
+                first: (index * room) as u32,
+                version,
+                ..Default::default()
+            };
+            let described: Vec<DeviceTask> = rows.chunks(room).enumerate().map(task).collect();
+            self.prepare(&described, rows)?;
+            let cohort @ Cohort { tasks, weights, .. } = self.cohort()?;
+            self.device.launch("begin", blocks_for(len), 1, args![tasks, &self.versions, weights.output(), len])?;
+            let pass = Pass { tasks, clients: described.len(), step: 0, weights, training: false };
+            cohort.forward(pass, table.unwrap_or(&self.test), &self.scaling, self.workload.data.shape.pixels())?;
+            let ranks = cohort.ranks.read(rows.len())?.into_iter().map(|rank| rank as u8);
+            scores.extend(cohort.losses.read(rows.len())?.into_iter().zip(ranks));
+        }
+        Ok(scores)
+    }
+
     /// Trains at most `self.slice` jobs, and leaves the sum of their weighted deltas in `sum`.
     fn train_slice(&mut self, jobs: &[Job], sum: &Buffer<f32>) -> Result<Vec<Option<Report>>> {
         let workload = self.workload.clone();
@@ -298,27 +324,10 @@ impl Trainer for CudaTrainer {
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
-        let (room, len, version) =
-            (self.cohort()?.network.room, self.workload.model.parameters, self.place_of(version));
-        let all: Vec<u32> = (samples.start as u32..samples.end as u32).collect();
-        let mut scores = Vec::with_capacity(all.len());
-        for rows in all.chunks(room * self.slice.min(EVALUATION.0)) {
-            let task = |(index, batch): (usize, &[u32])| DeviceTask {
-                batch: batch.len() as u32,
-                steps: 1,
-                first: (index * room) as u32,
-                version,
-                ..Default::default()
-            };
-            let described: Vec<DeviceTask> = rows.chunks(room).enumerate().map(task).collect();
-            self.prepare(&described, rows)?;
-            let cohort @ Cohort { tasks, weights, .. } = self.cohort()?;
-            self.device.launch("begin", blocks_for(len), 1, args![tasks, &self.versions, weights.output(), len])?;
-            let pass = Pass { tasks, clients: described.len(), step: 0, weights, training: false };
-            cohort.forward(pass, &self.test, &self.scaling, self.workload.data.shape.pixels())?;
-            let ranks = cohort.ranks.read(rows.len())?.into_iter().map(|rank| rank as u8);
-            scores.extend(cohort.losses.read(rows.len())?.into_iter().zip(ranks));
-        }
-        Ok(scores)
+        self.score_rows(version, None, samples)
+    }
+
+    fn score(&mut self, version: u32, samples: &Samples) -> Result<Vec<(f32, u8)>> {
+        self.score_rows(version, Some(&Table::of(&self.device, samples)?), 0..samples.len())
     }
 }

@@ -19,6 +19,7 @@ pub struct DataConfig {
     max_samples: Option<u32>,
     pub(super) seed: Option<u64>,
     pub(super) validation: f64,
+    pub(super) flipped_clients: f64,
     pub(super) normalize: Option<Normalize>,
     pub(super) synthetic: SyntheticConfig,
 }
@@ -68,6 +69,7 @@ impl Default for DataConfig {
             max_samples: None,
             seed: None,
             validation: 0.0,
+            flipped_clients: 0.0,
             normalize: None,
             synthetic: SyntheticConfig::default(),
         }
@@ -126,6 +128,7 @@ impl DataConfig {
         check::between("data.shards_per_client", self.shards_per_client, 1, 1_000_000)?;
         check::between("data.max_samples", self.max_samples.unwrap_or(u32::MAX), self.min_samples.max(1), u32::MAX)?;
         check::below_one("data.validation", self.validation)?;
+        check::between("data.flipped_clients", self.flipped_clients, 0.0, 1.0)?;
         check::between("data.synthetic.alpha", self.synthetic.alpha, 0.0, 1e6)?;
         check::between("data.synthetic.beta", self.synthetic.beta, 0.0, 1e6)?;
         if let Some(Normalize { mean, std }) = &self.normalize {

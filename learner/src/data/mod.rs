@@ -23,6 +23,8 @@ use synthetic::Synthetic;
 const LIMIT_MIB: u64 = 16 << 10;
 /// Above this many synthetic samples, counting every label would take longer than most runs.
 const DIVERGENCE_LIMIT: u64 = 2_000_000;
+/// Enough samples to rank a client by its loss.
+const PROBE_LIMIT: u64 = 1000;
 
 /// The folder of Fashion-MNIST, if this machine has it in a usual place.
 pub fn find_fashion_mnist() -> Option<std::path::PathBuf> {
@@ -66,6 +68,8 @@ pub(crate) struct Dataset {
     /// What evaluations run on: the test set, or the validation set in its place.
     pub(crate) test: Samples,
     pub(crate) test_clients: Vec<u32>,
+    /// The clients whose training labels are all wrong, in rising order.
+    pub(crate) flipped: Vec<u32>,
     training: Training,
 }
 
@@ -92,6 +96,7 @@ impl Dataset {
             scaling: scaling(config, shape, &test)?,
             classes: synthetic::CLASSES,
             client_ids: None,
+            flipped: choose_flipped(config, seed, sizes.len()),
             training: Training::OnDemand(source),
             shape,
             sizes,
@@ -119,7 +124,7 @@ impl Dataset {
     }
 
     fn stored(config: &DataConfig, seed: u64, loaded: Loaded) -> Result<Self> {
-        let Loaded { shape, train, mut test, mut owners } = loaded;
+        let Loaded { shape, mut train, mut test, mut owners } = loaded;
         let classes = train.labels.iter().chain(&test.labels).max().map_or(0, |&label| label as usize + 1);
         let mut rows: Vec<u32> = (0..train.len() as u32).collect();
         if config.validation > 0.0 {
@@ -137,6 +142,10 @@ impl Dataset {
             None => (config.clients, partition::assign(config, seed, rows, &train.labels)),
         };
         assigned.sort_unstable();
+        let flipped = choose_flipped(config, seed, clients);
+        for &(_, row) in assigned.iter().filter(|(owner, _)| flipped.binary_search(owner).is_ok()) {
+            flip(&mut train.labels[row as usize], classes);
+        }
         let starts: Vec<usize> =
             (0..=clients as u32).map(|client| assigned.partition_point(|&(owner, _)| owner < client)).collect();
         let (client_ids, test_clients) = owners.map_or((None, Vec::new()), |owners| (Some(owners.ids), owners.test));
@@ -150,6 +159,7 @@ impl Dataset {
             },
             shape,
             classes,
+            flipped,
             client_ids,
             test,
             test_clients,
@@ -185,12 +195,27 @@ impl Dataset {
                 order.iter_mut().for_each(|place| *place = members[*place as usize]);
                 (Cow::Borrowed(samples), order)
             }
-            Training::OnDemand(source) if order.len() < size as usize => {
-                let rows = (0..order.len() as u32).collect();
-                (Cow::Owned(source.samples(order.into_iter().map(|place| (client, place)))), rows)
+            Training::OnDemand(source) => {
+                // Only the samples that are needed are made, each once.
+                let mut made: Vec<u32> = (0..size.min(order.len() as u32)).collect();
+                if order.len() < size as usize {
+                    std::mem::swap(&mut made, &mut order);
+                }
+                let mut samples = source.samples(made.into_iter().map(|place| (client, place)));
+                if self.flipped.binary_search(&client).is_ok() {
+                    samples.labels.iter_mut().for_each(|label| flip(label, self.classes));
+                }
+                (Cow::Owned(samples), order)
             }
-            Training::OnDemand(source) => (Cow::Owned(source.samples((0..size).map(|place| (client, place)))), order),
         }
+    }
+
+    /// The samples on which a client's loss is judged: all of them, or [`PROBE_LIMIT`] evenly spaced ones.
+    pub(crate) fn probe_samples(&self, client: u32) -> Samples {
+        let size = u64::from(self.sizes[client as usize]);
+        let count = size.min(PROBE_LIMIT);
+        let (samples, rows) = self.client_rows(client, (0..count).map(|i| (i * size / count) as u32).collect());
+        samples.select(&rows)
     }
 
     /// The Jensen–Shannon divergence of each client's labels from all training labels, in bits. NaN for an empty client.
@@ -219,6 +244,19 @@ impl Dataset {
         });
         divergences.collect()
     }
+}
+
+fn choose_flipped(config: &DataConfig, seed: u64, clients: usize) -> Vec<u32> {
+    let count = (config.flipped_clients * clients as f64).round() as usize;
+    let chosen = rand::seq::index::sample(&mut stream(seed, Purpose::Flips, [0, 0]), clients, count);
+    let mut chosen: Vec<u32> = chosen.iter().map(|client| client as u32).collect();
+    chosen.sort_unstable();
+    chosen
+}
+
+/// Moves a label on to the next class, so that it is never right.
+fn flip(label: &mut u32, classes: usize) {
+    *label = (*label + 1) % classes as u32;
 }
 
 fn check_test_size(samples: usize) -> Result<()> {
@@ -273,6 +311,23 @@ mod tests {
         seen.sort_unstable();
         assert_eq!((data.sizes[0], seen), (40, (0..50).collect()));
         assert!(dataset("validation = 0.001", &[0; 50], None).is_err());
+    }
+
+    #[test]
+    fn flipping_moves_every_training_label_of_its_share_of_clients_and_no_other() {
+        let labels: Vec<u32> = (0..200).map(|row| row % 10).collect();
+        let stored = |settings: &str| dataset(settings, &labels, None).unwrap();
+        let on_demand = |settings: &str| Dataset::synthetic(&toml::from_str(settings).unwrap(), 1).unwrap();
+        for load in [&stored as &dyn Fn(&str) -> Dataset, &on_demand] {
+            let [clean, dirty] =
+                [0.0, 0.3].map(|share| load(&format!("clients = 10\nvalidation = 0.1\nflipped_clients = {share}")));
+            assert!(dirty.flipped.len() == 3 && clean.test == dirty.test);
+            for client in 0..10 {
+                let shift = u32::from(dirty.flipped.contains(&client));
+                let expected = clean.probe_samples(client).labels.into_iter().map(|label| (label + shift) % 10);
+                assert!(expected.eq(dirty.probe_samples(client).labels));
+            }
+        }
     }
 
     #[test]

@@ -140,7 +140,9 @@ pub(crate) fn assert_matches_reference(workload: &Workload, trainers: &mut [Box<
         for (actual, expected) in trained.reports.iter().map(|report| report.unwrap()).zip(&reports) {
             assert!(near(actual.loss, expected.loss) && near(actual.utility, expected.utility), "{context}");
         }
-        for (actual, expected) in trainer.evaluate(1, 0..scores.len()).unwrap().into_iter().zip(&scores) {
+        let evaluated = trainer.evaluate(1, 0..scores.len()).unwrap();
+        assert_eq!(trainer.score(1, &workload.data.test.select(&[1, 0])).unwrap(), [evaluated[1], evaluated[0]]);
+        for (actual, expected) in evaluated.into_iter().zip(&scores) {
             assert!(
                 near(actual.0.into(), expected.0.into()) && actual.1 == expected.1,
                 "{actual:?} {expected:?} {context}"

@@ -12,6 +12,7 @@ use crate::{Client, ClientId, Feedback, Outcome, Request, Rng, Sampler, VirtualT
 use pacer::Pacer;
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// The most of all clients that the blacklist may hold.
 const BLACKLIST_SHARE: f64 = 0.3;
@@ -40,7 +41,12 @@ pub(crate) struct Oort {
     records: Vec<Record>,
     /// The eligible clients' durations, rising.
     durations: Vec<VirtualTime>,
-    exploration: f64,
+    /// ε, and the round for which it last shrank.
+    exploration: (f64, u32),
+    /// The fraction of an exploit pick left over from earlier replacements.
+    owed: f64,
+    /// The replacements of the open round. They may have ended, but nothing has been heard of them yet.
+    unheard: BTreeSet<ClientId>,
     unexplored: usize,
     pacer: Pacer,
     /// Everyone heard more than `blacklist_after` times, and the part of them that is left out, in rising order.
@@ -62,7 +68,9 @@ impl Oort {
                 .iter()
                 .map(|c| Record { duration: c.duration, times_heard: 0, exploited: false })
                 .collect(),
-            exploration: config.exploration,
+            exploration: (config.exploration, 1),
+            owed: 0.0,
+            unheard: BTreeSet::new(),
             unexplored: durations.len(),
             pacer: Pacer::new(&config),
             overused: Vec::new(),
@@ -135,7 +143,7 @@ impl Oort {
         let mut best = Best::new((self.config.window * count as f64) as usize);
         for &client in candidates {
             let arm = self.arms[client.index()];
-            if arm.heard_in == 0 {
+            if arm.heard_in == 0 && !self.unheard.contains(&client) {
                 best.offer(arm.reward * f64::from(arm.speed), client);
             }
         }
@@ -174,12 +182,18 @@ impl Sampler for Oort {
         if request.round == 1 || candidates.is_empty() {
             return draw::uniform(&candidates, count, rng);
         }
-        self.exploration = (self.exploration * self.config.exploration_decay).max(self.config.exploration_min);
-        let exploration = if self.unexplored == 0 { 0.0 } else { self.exploration };
+        let OortConfig { exploration_decay, exploration_min, .. } = self.config;
+        if self.exploration.1 < request.round {
+            self.exploration = ((self.exploration.0 * exploration_decay).max(exploration_min), request.round);
+        }
+        let share = count as f64 * if self.unexplored == 0 { 1.0 } else { 1.0 - self.exploration.0 } + self.owed;
+        // The small term keeps a product that is whole on paper, such as 10 × (1 − 0.9), from rounding down.
+        let whole = ((share + 1e-9) as usize).min(count);
+        // Rounding down would make every single replacement an exploration.
+        self.owed = if request.replacing { share - whole as f64 } else { 0.0 };
 
         let scores = self.scores(&candidates, request.round - 1);
-        // The small term keeps a product that is whole on paper, such as 10 × (1 − 0.9), from rounding down.
-        let mut picked = self.exploit(scores, (count as f64 * (1.0 - exploration) + 1e-9) as usize, rng);
+        let mut picked = self.exploit(scores, whole, rng);
         let exploited = picked.len();
         picked.extend(self.explore(&candidates, count - exploited, rng));
         if picked.len() < count {
@@ -190,10 +204,12 @@ impl Sampler for Oort {
         for (place, client) in picked.iter().enumerate() {
             self.records[client.index()].exploited = place < exploited;
         }
+        self.unheard.extend(picked.iter().filter(|_| request.replacing));
         picked
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {
+        self.unheard.clear();
         let (mut exploited_reward, mut exploited) = (0.0, 0.0);
         for entry in feedback {
             match entry.outcome {
