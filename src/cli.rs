@@ -26,7 +26,7 @@ pub(crate) enum Command {
     /// Train and evaluate for an aggregator
     #[command(after_help = "Example:\n  fedclock learner --connect 127.0.0.1:7070")]
     Learner(LearnerArgs),
-    /// Run the clock, the profiles and the sampler without training
+    /// Run the clock, the profiles and the sampler without training, on a stand-in for utility
     #[command(after_help = "Example:\n  fedclock replay configs/quickstart.toml --set data.clients=1000000")]
     Replay(ExperimentArgs),
     /// Draw accuracy against virtual time

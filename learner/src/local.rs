@@ -95,10 +95,9 @@ impl ClientConfig {
         decayed.max(floor.min(self.learning_rate)) as f32
     }
 
-    /// The same options for two small steps, at a rate too low to magnify rounding.
-    pub(crate) fn shortened(&self) -> Self {
-        let (batch_size, learning_rate) = (self.batch_size.min(4), self.learning_rate.min(0.05));
-        Self { steps: Some(2), epochs: None, batch_size, learning_rate, ..self.clone() }
+    /// The same options for two small steps at this rate.
+    pub(crate) fn shortened(&self, learning_rate: f64) -> Self {
+        Self { steps: Some(2), epochs: None, batch_size: self.batch_size.min(4), learning_rate, ..self.clone() }
     }
 
     /// Whether a step is just `w -= rate × gradient`, which a back end can fuse into the backward pass.

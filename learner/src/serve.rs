@@ -35,6 +35,7 @@ pub async fn serve(address: &str, options: LearnerOptions) -> Result<()> {
 
     let (requests, inbox) = mpsc::unbounded_channel();
     let (outbox, mut replies) = mpsc::unbounded_channel();
+    let on_gpu = options.gpu.is_some();
     std::thread::spawn(move || {
         if let Err(error) = work(&options, inbox, &outbox) {
             // This fails only when the connection has gone already.
@@ -48,7 +49,7 @@ pub async fn serve(address: &str, options: LearnerOptions) -> Result<()> {
             biased;
             request = receiver.receive() => {
                 match request.map_err(lost)? {
-                    ToLearner::Stop => return Ok(()),
+                    ToLearner::Stop => break,
                     ToLearner::Refused { reason } => return Err(Error::Input(format!("the aggregator refused: {reason}"))),
                     // If the worker has stopped, its reason is waiting in `replies`.
                     request => drop(requests.send(request)),
@@ -75,6 +76,10 @@ pub async fn serve(address: &str, options: LearnerOptions) -> Result<()> {
         }
         sender.send(&encode(&reply)).await.map_err(lost)?;
     }
+    // The worker must let go of a GPU before the process's exit shuts the driver down under it.
+    drop(requests);
+    let _ = tokio::time::timeout(HEARTBEAT, async { while on_gpu && replies.recv().await.is_some() {} }).await;
+    Ok(())
 }
 
 async fn connect(address: &str, patience: Duration) -> Result<TcpStream> {

@@ -84,8 +84,8 @@ impl Workload {
     }
 
     /// The same data and model with very little local work, for comparing back ends.
-    pub(crate) fn shortened(&self) -> Self {
-        Self { client: self.client.shortened(), ..self.clone() }
+    pub(crate) fn shortened(&self, rate: f64) -> Self {
+        Self { client: self.client.shortened(rate), ..self.clone() }
     }
 
     fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {

@@ -28,6 +28,9 @@ struct Manifest {
     device: Option<String>,
     /// The folder of images, or `None` for noise.
     data: Option<PathBuf>,
+    trials: usize,
+    min_rounds: usize,
+    min_seconds: f64,
 }
 
 impl Manifest {
@@ -68,6 +71,9 @@ pub(crate) fn bench(args: &BenchArgs) -> Result<()> {
         machine: Machine::this(),
         device: None,
         data: found.clone(),
+        trials: args.trials,
+        min_rounds: args.rounds,
+        min_seconds: args.seconds,
     };
     manifest.write(&dir)?;
 
@@ -78,7 +84,8 @@ pub(crate) fn bench(args: &BenchArgs) -> Result<()> {
         let mut table = csv::Writer::from_writer(File::create(&path).map_err(|cause| Error::writing(&path, cause))?);
         for trial in 0..args.trials {
             // Each pass starts at another case, so that drift in the machine's speed falls on all of them alike.
-            for index in (0..cases.len()).map(|place| (place + trial * cases.len().div_ceil(args.trials)) % cases.len())
+            for index in
+                (0..cases.len()).map(|place| (place + trial * cases.len().max(args.trials) / args.trials) % cases.len())
             {
                 let result = cases[index]
                     .measure(trial + 1, &setup, &cancel)

@@ -193,6 +193,24 @@ mod signals {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
+    fn memory_is_flat_over_thousands_of_rounds() {
+        let sandbox = Sandbox::new();
+        let mut run = Process::start(&sandbox, "run small.toml -v --set rounds=1000000 --set eval.every=500 --out a");
+        let pids = [run.0.id().to_string(), run.wait_for("(process ").split(')').next().unwrap().to_owned()];
+        let peak_kib = |pid: &String| {
+            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+            status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+        };
+        let [early, late] = ["round 500/", "round 3500/"].map(|line| {
+            run.wait_for(line);
+            pids.each_ref().map(peak_kib)
+        });
+        // Keeping each round's model would add 18 MiB, and keeping its launches 4 MiB.
+        assert!(early.iter().zip(late).all(|(early, late)| late < early + 2048), "{early:?} {late:?}");
+    }
+
+    #[test]
     fn losing_every_learner_fails_the_run_and_keeps_its_files() {
         let sandbox = Sandbox::new();
         let (mut run, pids) = running(&sandbox, 1_000_000);

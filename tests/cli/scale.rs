@@ -45,7 +45,7 @@ fn bench_rotates_its_cases_and_counts_the_bytes_of_the_model() {
     let sandbox = Sandbox::new();
     let printed = sandbox.ok("bench --workloads mlp --learners 1 --trials 2 --rounds 1 --seconds 0 --out b");
     let trials = sandbox.table("b/trials.csv");
-    assert!(trials.iter().map(|row| &row["mode"]).eq(["sync", "bounded", "async", "async", "sync", "bounded"]));
+    assert!(trials.iter().map(|row| &row["mode"]).eq(["sync", "bounded", "async", "bounded", "async", "sync"]));
     let column = |name| sandbox.column("b/trials.csv", name);
     // One model of 199,210 floats goes down and one sum comes up, beside 100 jobs and their reports.
     assert!(column("wire_bytes").iter().all(|bytes| (0.0..20_000.0).contains(&(bytes - 8.0 * 199_210.0))));

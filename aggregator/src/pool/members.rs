@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 /// How long a run that has no learner waits for one to connect.
 const GRACE: Duration = Duration::from_secs(10);
 /// How long learners have to leave at the end.
-const FAREWELL: Duration = Duration::from_secs(1);
+const FAREWELL: Duration = Duration::from_secs(3);
 
 /// Where a run's learners come from.
 pub struct Learners {
@@ -176,11 +176,14 @@ impl Members {
         let stop = encode(&ToLearner::Stop);
         self.ready.values().for_each(|member| drop(member.outbox.send(stop.clone())));
         let leaving = async {
-            while !self.ready.is_empty()
+            // Local learners get to exit by themselves, unless the run never began.
+            while (!self.ready.is_empty() || self.summary.is_some() && self.processes > Some(0))
                 && let Some(event) = self.events.recv().await
             {
-                if let Event::Left { id, .. } = event {
-                    self.ready.remove(&id);
+                match event {
+                    Event::Left { id, .. } => drop(self.ready.remove(&id)),
+                    Event::Exited(_) => self.processes = self.processes.map(|running| running - 1),
+                    _ => {}
                 }
             }
         };

@@ -14,6 +14,8 @@ const CLOSE: f64 = 1e-4;
 /// is chance, so another cohort is tried; a faulty kernel is wrong on them all.
 const TIPPED: f64 = 0.1;
 const ATTEMPTS: u32 = 8;
+/// With more activations a sample than this, some of them tip in most cohorts, and this much counts as agreement.
+const LARGE_MODEL: (usize, f64) = (50_000, 3e-3);
 
 /// A small workload with every kind of layer and local option, for trying a GPU before there is any model.
 pub(super) fn sample_workload() -> Result<Workload> {
@@ -30,31 +32,50 @@ pub(super) fn sample_workload() -> Result<Workload> {
 
 /// Trains a tiny cohort of the trainer's own model and data on both back ends. Returns the relative difference.
 pub(super) fn compare(gpu: &mut CudaTrainer) -> Result<f64> {
-    let real = gpu.workload.clone();
-    gpu.workload = Arc::new(real.shortened());
-    let difference = closest_attempt(gpu);
-    gpu.workload = real;
+    let (real, slice) = (gpu.workload.clone(), gpu.slice);
+    let allowed = if real.model.activations() > LARGE_MODEL.0 { LARGE_MODEL.1 } else { CLOSE };
+    // Three clients in slices of two also try the sum across slices.
+    (gpu.workload, gpu.slice) = (Arc::new(real.shortened(trial_rate(&real)?)), slice.min(2));
+    let difference = closest_attempt(gpu, allowed);
+    (gpu.workload, gpu.slice) = (real, slice);
     match difference? {
-        difference if difference <= CLOSE => Ok(difference),
+        difference if difference <= allowed => Ok(difference),
         difference => Err(Error::Run(format!(
-            "{} disagrees with the CPU on a trial cohort, by a relative {difference:.1e} where {CLOSE:e} is allowed; \
+            "{} disagrees with the CPU on a trial cohort, by a relative {difference:.1e} where {allowed:e} is allowed; \
              use --device cpu",
             gpu.device()
         ))),
     }
 }
 
-fn closest_attempt(gpu: &mut CudaTrainer) -> Result<f64> {
+fn eligible(workload: &Workload) -> impl Iterator<Item = u32> + Clone {
+    (0..).zip(&workload.work).filter(|(_, work)| **work > 0).map(|(client, _)| client)
+}
+
+/// A rate that moves the weights by about 3%: enough to show above their rounding, too little to magnify it.
+fn trial_rate(workload: &Workload) -> Result<f64> {
+    const PROBE: f64 = 1e-4;
+    let mut cpu = cpu::trainer(Arc::new(workload.shortened(PROBE)), 1);
+    cpu.store(0, 0, &workload.initial)?;
+    let client = eligible(workload).next().expect("some client is eligible");
+    let delta = cpu.train(&[Job { client, launch: 0, round: 1, version: 0, weight: 1.0 }])?.sum;
+    let [size, moved] = [&workload.initial, &delta].map(|values| norm(values.iter().map(|&x| x.into())));
+    Ok(if size > 0.0 && moved > 0.0 { (0.03 * PROBE * size / moved).min(0.1) } else { PROBE })
+}
+
+fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
     let workload = gpu.workload.clone();
     let mut cpu = cpu::trainer(workload.clone(), 1);
     gpu.store(0, 0, &workload.initial)?;
     cpu.store(0, 0, &workload.initial)?;
+    // A model that overflows on both back ends is the run's fault, which the first evaluation reports.
+    let finite_loss = |&(loss, _): &(f32, u8)| if loss.is_finite() { loss.into() } else { -1.0 };
     let losses = |trainer: &mut dyn Trainer| -> Result<Vec<f64>> {
-        Ok(trainer.evaluate(0, 0..workload.data.test.len().min(40))?.iter().map(|score| score.0.into()).collect())
+        Ok(trainer.evaluate(0, 0..workload.data.test.len().min(40))?.iter().map(finite_loss).collect())
     };
     let scored = relative(&losses(gpu)?, &losses(&mut *cpu)?, 0.01);
 
-    let mut clients = (0..).zip(&workload.work).filter(|(_, work)| **work > 0).map(|(client, _)| client).cycle();
+    let mut clients = eligible(&workload).cycle();
     let mut difference = f64::INFINITY;
     for launch in 0..ATTEMPTS {
         let job = |(client, weight)| Job { client, launch, round: 1, version: 0, weight };
@@ -75,7 +96,8 @@ fn closest_attempt(gpu: &mut CudaTrainer) -> Result<f64> {
             difference = difference.max(relative(&part(&actual.sum), &part(&expected.sum), floor));
             start += tensor.elements();
         }
-        if difference <= CLOSE || difference > TIPPED {
+        // A tipped relu tips the same way every time. A miss that does not repeat is a race.
+        if difference <= allowed || difference > TIPPED || gpu.train(&jobs)? != actual {
             break;
         }
     }

@@ -73,6 +73,11 @@ pub(super) trait Device {
     fn launch(&self, kernel: &str, blocks: usize, clients: usize, args: &[Arg]) -> Result<()>;
 }
 
+/// What [`Device::allocate`] fails with when the memory is full.
+pub(super) fn out_of_memory() -> Error {
+    Error::Run("the GPU is out of memory; use a smaller batch or --device cpu".into())
+}
+
 /// Enough blocks for a kernel that loops over `elements`.
 pub(super) fn blocks_for(elements: usize) -> usize {
     elements.div_ceil(4 * THREADS).clamp(1, 4096)

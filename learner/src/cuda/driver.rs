@@ -1,7 +1,7 @@
 //! The only code that needs a GPU: [`Device`] on NVIDIA's driver. Everything goes to the default stream, in order.
 #![allow(unsafe_code)]
 
-use super::device::{Arg, Device, KERNELS, THREADS};
+use super::device::{Arg, Device, KERNELS, THREADS, out_of_memory};
 use super::nvrtc::Nvrtc;
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DriverError, LaunchConfig, PushKernelArg, result, sys};
 use cudarc::nvrtc::Ptx;
@@ -10,12 +10,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 fn failed(cause: DriverError) -> Error {
-    Error::Run(match cause.0 {
-        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            "the GPU is out of memory; use a smaller batch or --device cpu".into()
-        }
-        _ => format!("the CUDA driver failed: {cause}"),
-    })
+    match cause.0 {
+        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => out_of_memory(),
+        _ => Error::Run(format!("the CUDA driver failed: {cause}")),
+    }
 }
 
 /// Proof that the library is there, without which every call into cudarc's bindings panics.

@@ -80,7 +80,7 @@ fn broken_kernels_fail_that_test_and_the_check_at_start() {
 fn correct_kernels_pass_the_check_at_start() {
     let host = Host::compile(SOURCE);
     let sample = (String::new(), Arc::new(check::sample_workload().unwrap()));
-    for (context, workload) in odd_workloads().take(30).chain([sample, on_demand()]) {
+    for (context, workload) in odd_workloads().take(30).chain([sample, on_demand()]).chain(preset_workloads()) {
         assert!(check::compare(&mut on_host(&host, &workload)).is_ok(), "{context}");
     }
 }
@@ -97,6 +97,13 @@ fn a_cohort_too_large_for_memory_runs_in_slices_with_the_same_bits() {
         trainer.store(0, 0, &workload.initial).unwrap();
         (trainer.slice, trainer.train(&jobs).unwrap(), trainer.evaluate(0, 3..40).unwrap())
     });
+    // Somebody else takes most of the memory after the start.
+    host.memory.set(1 << 30);
+    let mut squeezed = on_host(&host, &workload);
+    host.memory.set(3 << 20);
+    squeezed.store(0, 0, &workload.initial).unwrap();
+    assert!(squeezed.train(&jobs).unwrap() == results[0].1 && squeezed.slice < 11);
+
     let slices = results.each_ref().map(|result| result.0);
     assert!(slices[0] >= 11 && slices[1] < 11 && slices[3] == 1 && slices.is_sorted_by(|a, b| a > b), "{slices:?}");
     assert!(results.iter().all(|(_, trained, scores)| (trained, scores) == (&results[0].1, &results[0].2)));

@@ -1,13 +1,13 @@
 //! Trains and evaluates a slice of a cohort at a time, with the data and the model versions kept on the device.
 
-use super::device::{Arg, Buffer, Device, MAX_ELEMENTS, args, blocks_for};
+use super::device::{Arg, Buffer, Device, MAX_ELEMENTS, args, blocks_for, out_of_memory};
 use super::network::{DeviceTask, Network, Pass};
 use super::products::for_each_run;
 use crate::data::{Features, Samples};
 use crate::local::Task;
 use crate::workload::Workload;
 use crate::{Trained, Trainer};
-use fedclock_base::{Error, Result};
+use fedclock_base::Result;
 use fedclock_protocol::{Job, Report, SumTree};
 use std::ops::Range;
 use std::rc::Rc;
@@ -17,6 +17,11 @@ use std::sync::Arc;
 const MAX_SLICE: usize = 4096;
 /// An evaluation is a cohort of at most this many batches, each of at least this many samples.
 const EVALUATION: (usize, usize) = (128, 32);
+
+/// The samples that each client of a slice has room for.
+fn room(workload: &Workload) -> usize {
+    workload.largest_batch.max(EVALUATION.1)
+}
 
 /// [`Samples`] on the device.
 enum Table {
@@ -57,7 +62,7 @@ impl Cohort {
         let weights = clients * workload.model.parameters;
         let state = if workload.client.is_plain_sgd() { 0 } else { weights };
         Ok(Self {
-            network: Network::new(device, &workload.model, workload.largest_batch.max(EVALUATION.1), clients)?,
+            network: Network::new(device, &workload.model, room(workload), clients)?,
             tasks: Buffer::new(device, clients)?,
             diverged: Buffer::new(device, clients)?,
             weights: Buffer::new(device, weights)?,
@@ -108,7 +113,7 @@ pub(super) struct CudaTrainer {
     places: Vec<Option<u32>>,
     /// The most clients that fit in memory at once, a power of two.
     pub(super) slice: usize,
-    /// Grown to the largest slice so far; `None` only while it grows.
+    /// Grown to the largest slice so far; `None` while it grows, and if that failed.
     cohort: Option<Cohort>,
     spare_sums: Vec<Buffer<f32>>,
 }
@@ -150,20 +155,19 @@ impl CudaTrainer {
             let (clients, samples) = (tasks.len().max(clients), rows.len().next_power_of_two().max(samples));
             self.cohort = Some(Cohort::new(&self.device, &self.workload, clients, samples)?);
         }
-        let cohort = self.cohort()?;
+        let cohort = self.cohort();
         cohort.tasks.write(0, tasks)?;
         cohort.rows.write(0, bytemuck::cast_slice(rows))?;
         cohort.diverged.write(0, &vec![0; tasks.len()])
     }
 
-    fn cohort(&self) -> Result<&Cohort> {
-        self.cohort.as_ref().ok_or_else(|| Error::Run("the GPU ran out of memory earlier".into()))
+    fn cohort(&self) -> &Cohort {
+        self.cohort.as_ref().expect("a slice was prepared")
     }
 
     /// Scores these samples of `table`, or else of the test set.
     fn score_rows(&mut self, version: u32, table: Option<&Table>, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
-        let (room, len, version) =
-            (self.cohort()?.network.room, self.workload.model.parameters, self.place_of(version));
+        let (room, len, version) = (room(&self.workload), self.workload.model.parameters, self.place_of(version));
         let all: Vec<u32> = (samples.start as u32..samples.end as u32).collect();
         let mut scores = Vec::with_capacity(all.len());
         for rows in all.chunks(room * self.slice.min(EVALUATION.0)) {
@@ -176,7 +180,7 @@ impl CudaTrainer {
             };
             let described: Vec<DeviceTask> = rows.chunks(room).enumerate().map(task).collect();
             self.prepare(&described, rows)?;
-            let cohort @ Cohort { tasks, weights, .. } = self.cohort()?;
+            let cohort @ Cohort { tasks, weights, .. } = self.cohort();
             self.device.launch("begin", blocks_for(len), 1, args![tasks, &self.versions, weights.output(), len])?;
             let pass = Pass { tasks, clients: described.len(), step: 0, weights, training: false };
             cohort.forward(pass, table.unwrap_or(&self.test), &self.scaling, self.workload.data.shape.pixels())?;
@@ -184,6 +188,45 @@ impl CudaTrainer {
             scores.extend(cohort.losses.read(rows.len())?.into_iter().zip(ranks));
         }
         Ok(scores)
+    }
+
+    /// Repeats `work` with smaller slices while memory runs out, as it may when others share the GPU.
+    fn within_memory<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        loop {
+            match work(self) {
+                Err(error) if error == out_of_memory() && self.slice > 1 => {
+                    (self.slice, self.cohort) = (self.slice / 2, None)
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn train_in_slices(&mut self, jobs: &[Job]) -> Result<Trained> {
+        let len = self.workload.model.parameters;
+        let (mut tree, mut reports, mut total) = (SumTree::new(jobs.len()), Vec::new(), vec![0.0; len]);
+        for slice in jobs.chunks(self.slice) {
+            let sum = self.spare_sums.pop().map_or_else(|| Buffer::new(&self.device, len), Ok)?;
+            let block = reports.len()..reports.len() + slice.len();
+            reports.extend(self.train_slice(slice, &sum)?);
+            let mut added = Ok(());
+            let whole = tree.add_with(block, sum, |sum, other| {
+                added = added
+                    .clone()
+                    .and_then(|()| self.device.launch("add", blocks_for(len), 1, args![&other, &sum, len]));
+                self.spare_sums.push(other);
+                sum
+            });
+            added?;
+            if let Some(sum) = whole {
+                let arranged = sum.read(len)?;
+                for_each_run(&self.workload.model, |to, from, len| {
+                    total[to..to + len].copy_from_slice(&arranged[from..from + len])
+                });
+                self.spare_sums.push(sum);
+            }
+        }
+        Ok(Trained { sum: total, reports })
     }
 
     /// Trains at most `self.slice` jobs, and leaves the sum of their weighted deltas in `sum`.
@@ -214,7 +257,7 @@ impl CudaTrainer {
             }
         };
 
-        let (cohort, config, versions) = (self.cohort()?, &workload.client, &self.versions);
+        let (cohort, config, versions) = (self.cohort(), &workload.client, &self.versions);
         let Cohort { tasks: on_device, weights, gradients, velocities, clip_factors, diverged, .. } = cohort;
         let (clients, len) = (jobs.len(), workload.model.parameters);
         let each_weight = |kernel, args: &[Arg]| self.device.launch(kernel, blocks_for(len), clients, args);
@@ -297,37 +340,14 @@ impl Trainer for CudaTrainer {
     }
 
     fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
-        let len = self.workload.model.parameters;
-        let (mut tree, mut reports, mut total) = (SumTree::new(jobs.len()), Vec::new(), vec![0.0; len]);
-        for slice in jobs.chunks(self.slice) {
-            let sum = self.spare_sums.pop().map_or_else(|| Buffer::new(&self.device, len), Ok)?;
-            let block = reports.len()..reports.len() + slice.len();
-            reports.extend(self.train_slice(slice, &sum)?);
-            let mut added = Ok(());
-            let whole = tree.add_with(block, sum, |sum, other| {
-                added = added
-                    .clone()
-                    .and_then(|()| self.device.launch("add", blocks_for(len), 1, args![&other, &sum, len]));
-                self.spare_sums.push(other);
-                sum
-            });
-            added?;
-            if let Some(sum) = whole {
-                let arranged = sum.read(len)?;
-                for_each_run(&self.workload.model, |to, from, len| {
-                    total[to..to + len].copy_from_slice(&arranged[from..from + len])
-                });
-                self.spare_sums.push(sum);
-            }
-        }
-        Ok(Trained { sum: total, reports })
+        self.within_memory(|this| this.train_in_slices(jobs))
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
-        self.score_rows(version, None, samples)
+        self.within_memory(|this| this.score_rows(version, None, samples.clone()))
     }
 
     fn score(&mut self, version: u32, samples: &Samples) -> Result<Vec<(f32, u8)>> {
-        self.score_rows(version, Some(&Table::of(&self.device, samples)?), 0..samples.len())
+        self.within_memory(|this| this.score_rows(version, Some(&Table::of(&this.device, samples)?), 0..samples.len()))
     }
 }

@@ -2,7 +2,7 @@
 //! kernel's signature and each access against its buffer, and poisons memory before it is written.
 #![allow(unsafe_code)]
 
-use super::device::{Arg, Device};
+use super::device::{Arg, Device, out_of_memory};
 use super::network::DeviceTask;
 use fedclock_base::{Error, Result};
 use libloading::Library;
@@ -74,8 +74,9 @@ impl Device for Host {
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {
-        if bytes == 0 || bytes > self.free_bytes()? {
-            return Err(Error::Run(format!("cannot allocate {bytes} bytes")));
+        assert!(bytes > 0, "the driver refuses an empty allocation");
+        if bytes > self.free_bytes()? {
+            return Err(out_of_memory());
         }
         // SAFETY: this is the function's type.
         let address = unsafe { self.function::<unsafe extern "C" fn(usize) -> u64>("host_allocate")(bytes) };
