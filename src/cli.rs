@@ -1,5 +1,6 @@
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use fedclock_report::{Axis, Metric};
 use std::path::PathBuf;
 
 /// A fast, repeatable federated-learning simulator.
@@ -29,7 +30,12 @@ pub(crate) enum Command {
     /// Run the clock, the profiles and the sampler without training, on a stand-in for utility
     #[command(after_help = "Example:\n  fedclock replay configs/quickstart.toml --set data.clients=1000000")]
     Replay(ExperimentArgs),
-    /// Draw accuracy against virtual time
+    /// Run variants of an experiment over the same seeds, and say which reaches the target sooner
+    #[command(
+        after_help = "Example:\n  fedclock compare configs/quickstart.toml --vary sampler.policy=random,oort --seeds 5"
+    )]
+    Compare(CompareArgs),
+    /// Draw accuracy or loss against virtual time or rounds
     #[command(after_help = "Example:\n  fedclock plot runs/random runs/oort --target 60 --out accuracy.svg")]
     Plot(PlotArgs),
     /// Measure how fast this machine runs rounds
@@ -80,6 +86,21 @@ pub(crate) struct RunArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct CompareArgs {
+    #[command(flatten)]
+    pub(crate) run: RunArgs,
+    /// A setting and its values, the baseline's first; several make a grid
+    #[arg(long, value_name = "KEY=A,B", required = true)]
+    pub(crate) vary: Vec<String>,
+    /// How many seeds each variant runs with, from the config's on
+    #[arg(long, value_name = "N", default_value = "5", value_parser = count())]
+    pub(crate) seeds: usize,
+    /// The top-1 accuracy to reach [default: the highest that all runs reach]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    pub(crate) target: Option<f64>,
+}
+
+#[derive(Args)]
 pub(crate) struct AggregatorArgs {
     #[command(flatten)]
     pub(crate) experiment: ExperimentArgs,
@@ -109,18 +130,36 @@ pub(crate) struct LearnerArgs {
 
 #[derive(Args)]
 pub(crate) struct PlotArgs {
-    /// Run directories or training_perf.json files
+    /// Run directories, comparisons or training_perf.json files
     #[arg(required = true, value_name = "RUN_OR_HISTORY")]
     pub(crate) inputs: Vec<PathBuf>,
     /// The figure [default: plot.svg; none with --json]
-    #[arg(long, value_name = "FILE.svg")]
+    #[arg(long, value_name = "FILE.svg|png|pdf")]
     pub(crate) out: Option<PathBuf>,
     /// Mark this top-1 accuracy, and say when each run reached it
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     pub(crate) target: Option<f64>,
+    /// What to draw
+    #[arg(long, default_value = "accuracy", value_parser = metric())]
+    pub(crate) metric: Metric,
+    /// What to draw it against
+    #[arg(long, default_value = "clock", value_parser = axis())]
+    pub(crate) axis: Axis,
+    /// Average each point with this many evaluations on either side
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub(crate) smooth: u8,
     /// Print the figures as JSON
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+fn metric() -> impl TypedValueParser<Value = Metric> {
+    PossibleValuesParser::new(["accuracy", "loss"])
+        .map(|name| if name == "loss" { Metric::Loss } else { Metric::Accuracy })
+}
+
+fn axis() -> impl TypedValueParser<Value = Axis> {
+    PossibleValuesParser::new(["clock", "rounds"]).map(|name| if name == "rounds" { Axis::Rounds } else { Axis::Clock })
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

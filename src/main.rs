@@ -2,6 +2,7 @@
 
 mod bench;
 mod cli;
+mod compare;
 mod config;
 mod device;
 mod plot;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args, cli.verbose),
         Command::Aggregator(args) => run::aggregator(&args),
         Command::Learner(args) => run::learner(&args),
+        Command::Compare(args) => compare::compare(&args, cli.verbose),
         Command::Plot(args) => plot::plot(&args),
         Command::Replay(args) => replay::replay(&args),
         Command::Bench(args) => bench::bench(&args),

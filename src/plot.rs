@@ -2,24 +2,22 @@
 
 use crate::cli::PlotArgs;
 use crate::progress::{note, printable};
-use fedclock_base::{Error, Result, VirtualTime};
-use fedclock_report::{Summary, accuracy_svg, read_histories};
+use fedclock_base::{Result, VirtualTime};
+use fedclock_report::{Figure, Format, Summary, read_series};
 use std::path::Path;
 
 pub(crate) fn plot(args: &PlotArgs) -> Result<()> {
     let out = args.out.as_deref().or((!args.json).then_some(Path::new("plot.svg")));
-    if let Some(out) = out.filter(|out| !out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")))
-    {
-        return Err(Error::in_file(out, "plots are written as SVG; end the name in .svg"));
-    }
-    let histories = read_histories(&args.inputs)?;
-    if let Some(out) = out {
-        let svg = accuracy_svg(&histories, args.target)?;
-        let folder = std::fs::create_dir_all(out.parent().unwrap_or(out));
-        folder.and_then(|()| std::fs::write(out, svg)).map_err(|cause| Error::writing(out, cause))?;
+    let format = out.map(Format::of).transpose()?;
+    let series = read_series(&args.inputs)?;
+    if let Some((out, format)) = out.zip(format) {
+        let mut figure = Figure::default();
+        (figure.metric, figure.axis, figure.target, figure.smoothing) =
+            (args.metric, args.axis, args.target, args.smooth.into());
+        format.save(&figure.svg(&series), out)?;
         note(format_args!("Wrote {}", out.display()));
     }
-    let summaries: Vec<Summary> = histories.iter().map(|history| history.summary(args.target)).collect();
+    let summaries: Vec<Summary> = series.iter().map(|series| series.summary(args.target)).collect();
     if args.json {
         return crate::print(serde_json::to_string_pretty(&summaries).expect("summaries hold only plain data"));
     }

@@ -35,21 +35,38 @@ pub(crate) fn plural(count: impl Into<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Rows of cells as lines of text, with the first column to the left and the others to the right.
+pub(crate) fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let cell = |(column, cell): (usize, &String)| match (column, width(column), printable(cell)) {
+        (0, width, cell) => format!("{cell:<width$}"),
+        (_, width, cell) => format!("  {cell:>width$}"),
+    };
+    rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<String>()).collect::<Vec<_>>().join("\n")
+}
+
 pub(crate) struct Display {
     bar: ProgressBar,
+    /// Whether it prints lines besides the bar.
+    talks: bool,
 }
 
 impl Display {
     pub(crate) fn new(experiment: &Experiment) -> Self {
+        let mut display = Self::bar_only(experiment);
+        display.talks = true;
+        display
+    }
+
+    pub(crate) fn bar_only(experiment: &Experiment) -> Self {
         let style = ProgressStyle::with_template("round {pos}/{len} {wide_bar} {msg} · {eta} left");
-        Self {
-            bar: BARS.add(ProgressBar::new(experiment.rounds.into()).with_style(style.expect("the template is valid"))),
-        }
+        let bar = ProgressBar::new(experiment.rounds.into()).with_style(style.expect("the template is valid"));
+        Self { bar: BARS.add(bar), talks: false }
     }
 
     pub(crate) fn show(&mut self, event: Event) {
         match event {
-            Event::Started { dir, summary, learners, .. } => {
+            Event::Started { dir, summary, learners, .. } if self.talks => {
                 let (clients, learners) = (plural(summary.clients, "client"), plural(learners as u64, "learner"));
                 let (parameters, device) = (summary.parameters, printable(&summary.device));
                 note(format_args!(
@@ -62,7 +79,10 @@ impl Display {
                 let accuracy =
                     progress.evaluation.map_or(String::new(), |latest| format!(" · top-1 {:.2}%", latest.top_1));
                 let figures = format!("{} virtual{accuracy}", progress.clock.readable());
-                if self.bar.is_hidden() && progress.evaluation.is_some_and(|latest| latest.round == progress.round) {
+                if self.talks
+                    && self.bar.is_hidden()
+                    && progress.evaluation.is_some_and(|latest| latest.round == progress.round)
+                {
                     note(format_args!("round {}/{} · {figures}", progress.round, self.bar.length().unwrap_or(0)));
                 }
                 self.bar.set_message(figures);

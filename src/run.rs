@@ -80,7 +80,8 @@ fn conduct(experiment: &Experiment, learners: Learners, args: &ExperimentArgs) -
     drop(display);
     let conclusion = conclusion?;
     crate::print(progress::summary(experiment, &conclusion, &[]))?;
-    exit_status(&conclusion)
+    let reported = fedclock_report::write_run_report(&conclusion.dir);
+    exit_status(&conclusion).and(reported)
 }
 
 pub(crate) fn destination(out: Option<&Path>) -> Destination {

@@ -19,4 +19,4 @@ pub use pool::{Learners, Traffic};
 pub use progress::{Conclusion, Event, Progress, Stop};
 pub use replay::{Usage, replay};
 pub use run::run;
-pub use rundir::{Destination, Tally, Timing};
+pub use rundir::{Destination, Tally, Timing, folder_name};

@@ -3,7 +3,7 @@
 use crate::engine::{self, Engine, Round, Step, Update};
 use crate::rundir::{Manifest, RunDir, Status, Tables, write_clients};
 use crate::{Conclusion, Destination, Event, Experiment, Progress, Stop};
-use fedclock_base::{ClientId, Purpose, Result, VirtualTime, stream};
+use fedclock_base::{ClientId, Purpose, Result, VirtualTime, gini, stream};
 use fedclock_profiles::Profiles;
 use fedclock_protocol::{Description, Report};
 use fedclock_sampler::{Client, Outcome};
@@ -70,18 +70,14 @@ impl Meter {
             });
             VirtualTime::from_micros(reached.map_or(0, |(&micros, _)| micros))
         };
-        let mut updates: Vec<u32> =
+        let updates: Vec<u32> =
             self.updates.iter().zip(clients).filter(|(_, c)| c.eligible()).map(|(&n, _)| n).collect();
-        updates.sort_unstable();
-        let (count, total) = (updates.len() as f64, updates.iter().map(|&n| f64::from(n)).sum::<f64>());
-        let ranked: f64 =
-            (1..).zip(&updates).map(|(rank, &n)| (2.0 * f64::from(rank) - count - 1.0) * f64::from(n)).sum();
         Usage {
             round_times: (rounds > 0).then(|| [10, 50, 90].map(percentile)),
             eligible: updates.len(),
             used: updates.iter().filter(|&&n| n > 0).count(),
-            most_updates: updates.last().copied().unwrap_or(0),
-            gini: ranked / (count * total.max(1.0)),
+            most_updates: updates.iter().copied().max().unwrap_or(0),
+            gini: gini(updates),
             ..self.usage
         }
     }

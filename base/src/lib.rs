@@ -2,6 +2,7 @@
 //! reading an input file together with its digest.
 
 mod error;
+mod evenness;
 mod ids;
 mod input;
 mod machine;
@@ -9,6 +10,7 @@ mod random;
 mod time;
 
 pub use error::{Error, Invalid, Result, check};
+pub use evenness::gini;
 pub use ids::{ClientId, IdKey};
 pub use input::{Input, digest, read_input, read_text};
 pub use machine::{Hardware, Machine, cores};

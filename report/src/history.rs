@@ -1,116 +1,189 @@
+//! Reading histories, and naming them by what tells them apart.
+
+use crate::Plan;
 use fedclock_base::{Error, Result, read_text};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-/// The newest run directory format that this build reads.
-const FORMAT: u32 = 1;
+/// The newest format of runs and comparisons that this build reads.
+pub(crate) const FORMAT: u32 = 1;
+pub(crate) const MANIFEST: &str = "manifest.json";
 const LIMIT_MIB: u64 = 512;
+/// With more differing settings than this, a list of them is no longer a label.
+const LABEL_SETTINGS: usize = 3;
 
 /// One evaluation.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[non_exhaustive]
-pub struct Point {
-    pub round: u32,
-    /// Seconds on the virtual clock.
-    pub clock: f64,
-    /// Percent.
-    pub top_1: f64,
+pub(crate) struct Point {
+    pub(crate) round: u32,
+    pub(crate) clock: f64,
+    pub(crate) top_1: f64,
+    pub(crate) loss: Option<f64>,
 }
 
+/// The first evaluation at or over `target` percent.
+pub(crate) fn reaching(run: &[Point], target: f64) -> Option<&Point> {
+    run.iter().find(|point| point.top_1 >= target)
+}
+
+pub(crate) fn best(run: &[Point]) -> Option<f64> {
+    run.iter().map(|point| point.top_1).reduce(f64::max)
+}
+
+/// The mean, or `None` if there are no values or any is missing.
+pub(crate) fn mean(values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    let values: Vec<f64> = values.collect::<Option<_>>()?;
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+/// One curve of a plot: a run, or the seeds of a variant.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct History {
-    pub label: String,
-    pub points: Vec<Point>,
+pub struct Series {
+    pub(crate) label: String,
+    pub(crate) runs: Vec<Vec<Point>>,
 }
 
-/// What `plot --json` prints for each input.
+/// What `plot --json` prints for a series. Over several seeds the figures are means.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
     pub label: String,
     pub points: usize,
     pub best_top_1: Option<f64>,
-    /// Seconds to the first evaluation at or over the target.
+    /// Seconds to the first evaluation at or over the target, if every seed has one.
     pub clock_to_target: Option<f64>,
 }
 
-impl History {
+impl Series {
     pub fn summary(&self, target: Option<f64>) -> Summary {
-        let reached = target.and_then(|target| self.points.iter().find(|point| point.top_1 >= target));
         Summary {
             label: self.label.clone(),
-            points: self.points.len(),
-            best_top_1: self.points.iter().map(|point| point.top_1).reduce(f64::max),
-            clock_to_target: reached.map(|point| point.clock),
+            points: self.runs.iter().map(Vec::len).min().unwrap_or(0),
+            best_top_1: mean(self.runs.iter().map(|run| best(run))),
+            clock_to_target: mean(self.runs.iter().map(|run| Some(reaching(run, target?)?.clock))),
         }
     }
 }
 
 #[derive(Deserialize)]
-struct HistoryFile {
-    sample_mode: String,
-    gradient_policy: String,
-    perf: Vec<Point>,
+pub(crate) struct History {
+    pub(crate) sample_mode: String,
+    pub(crate) gradient_policy: String,
+    pub(crate) perf: Vec<Point>,
 }
 
-#[derive(Deserialize)]
-struct Manifest {
+/// What is read of a run's or a comparison's manifest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Manifest {
     format: u32,
+    pub(crate) kind: Option<String>,
+    pub(crate) name: String,
+    pub(crate) status: String,
+    pub(crate) reason: Option<String>,
+    pub(crate) device: Option<String>,
+    pub(crate) model_kbit: f64,
 }
 
-/// Reads run directories and `training_perf.json` files.
-///
-/// Each is labelled with its sampler and optimiser, and with its path too where those do not tell it from another.
-pub fn read_histories(paths: &[PathBuf]) -> Result<Vec<History>> {
-    let files = paths.iter().map(|path| read_file(path)).collect::<Result<Vec<_>>>()?;
-    let labels: Vec<String> =
-        files.iter().map(|file| format!("{} + {}", file.sample_mode, file.gradient_policy)).collect();
-    let history = |((file, label), path): ((HistoryFile, &String), &PathBuf)| {
-        let shared = labels.iter().filter(|other| *other == label).count() > 1;
-        History {
-            label: if shared { format!("{label} ({})", path.display()) } else { label.clone() },
-            points: file.perf,
+impl Manifest {
+    /// The default, if the folder has none.
+    pub(crate) fn read(dir: &Path) -> Result<Self> {
+        let file = dir.join(MANIFEST);
+        match if file.exists() { read_json(&file, "a manifest")? } else { Self::default() } {
+            Self { format, .. } if format > FORMAT => Err(Error::in_file(
+                dir,
+                format!("it has format {format}, and this fedclock reads up to {FORMAT}; upgrade fedclock"),
+            )),
+            manifest => Ok(manifest),
         }
-    };
-    Ok(files.into_iter().zip(&labels).zip(paths).map(history).collect())
+    }
 }
 
-fn read_file(path: &Path) -> Result<HistoryFile> {
-    let mut file = path.to_owned();
-    if path.is_dir() {
-        file.push("training_perf.json");
-        if !file.exists() {
+impl History {
+    /// From a run directory or a `training_perf.json`.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let file = if path.is_dir() { path.join("training_perf.json") } else { path.to_owned() };
+        if path.is_dir() && !file.exists() {
             return Err(Error::in_file(path, "this folder is not a run with a history: it has no training_perf.json"));
+        } else if file.ends_with("training_perf") {
+            return Err(Error::in_file(
+                path,
+                "this is the history as a pickle; give the run's folder or training_perf.json",
+            ));
         }
-        let manifest = path.join("manifest.json");
-        if manifest.exists()
-            && let Manifest { format } = read_json(&manifest, "a manifest")?
-            && format > FORMAT
+        let mut history: Self = read_json(&file, "a whole training_perf.json")?;
+        history.perf.sort_by_key(|point| point.round);
+        match history
+            .perf
+            .iter()
+            .find(|point| !(0.0..=2e13).contains(&point.clock) || !(0.0..=100.0).contains(&point.top_1))
         {
-            let cause =
-                format!("the run has format {format}, and this fedclock reads up to {FORMAT}; upgrade fedclock");
-            return Err(Error::in_file(path, cause));
+            Some(point) => {
+                Err(Error::in_file(&file, format!("round {} has an impossible clock or top_1", point.round)))
+            }
+            None => Ok(history),
         }
-    } else if path.ends_with("training_perf") {
-        return Err(Error::in_file(
-            path,
-            "this is the history as a pickle; give the run's folder or training_perf.json",
-        ));
-    }
-    let history: HistoryFile = read_json(&file, "a whole training_perf.json")?;
-    match history
-        .perf
-        .iter()
-        .find(|point| !(0.0..=2e13).contains(&point.clock) || !(0.0..=100.0).contains(&point.top_1))
-    {
-        Some(point) => Err(Error::in_file(&file, format!("round {} has an impossible clock or top_1", point.round))),
-        None => Ok(history),
     }
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
     serde_json::from_str(&read_text(path, LIMIT_MIB)?.0)
         .map_err(|cause| Error::in_file(path, format!("this is not {what}: {cause}")))
+}
+
+/// Reads run directories, `training_perf.json` files and comparisons, which give a series for each variant.
+///
+/// A run is labelled with the settings in which the runs differ, or else with its sampler and optimiser. The path is
+/// added where that is not enough.
+pub fn read_series(paths: &[PathBuf]) -> Result<Vec<Series>> {
+    let mut found = Vec::new();
+    for path in paths {
+        if Manifest::read(path)?.kind.as_deref() == Some(Plan::KIND) {
+            found.extend(Plan::read(path)?.series(path)?.into_iter().map(|series| (series, path, None)));
+        } else {
+            let History { sample_mode, gradient_policy, perf } = History::read(path)?;
+            found.push((
+                Series { label: format!("{sample_mode} + {gradient_policy}"), runs: vec![perf] },
+                path,
+                settings(path),
+            ));
+        }
+    }
+    let configs: Vec<_> = found.iter().filter_map(|(.., settings)| settings.as_ref()).collect();
+    let differs =
+        |key: &&String| *key != "name" && configs.iter().any(|config| config.get(*key) != configs[0].get(*key));
+    let keys: BTreeSet<&String> = configs.iter().flat_map(|config| config.keys()).filter(differs).collect();
+    let labels = found.iter().map(|(series, _, settings)| match settings {
+        Some(settings) if (1..=LABEL_SETTINGS).contains(&keys.len()) => {
+            let pairs = keys.iter().map(|key| format!("{key}={}", settings.get(*key).map_or("none", String::as_str)));
+            pairs.collect::<Vec<_>>().join(", ")
+        }
+        Some(settings) if !keys.is_empty() && settings.contains_key("name") => settings["name"].clone(),
+        _ => series.label.clone(),
+    });
+    let labels: Vec<String> = labels.collect();
+    let named = found.into_iter().zip(&labels).map(|((series, path, _), label)| {
+        let shared = labels.iter().filter(|other| *other == label).count() > 1;
+        Series { label: if shared { format!("{label} ({})", path.display()) } else { label.clone() }, ..series }
+    });
+    Ok(named.collect())
+}
+
+/// A run directory's config by dotted key, if it has one.
+fn settings(dir: &Path) -> Option<BTreeMap<String, String>> {
+    fn flatten(table: toml::Table, prefix: &str, flat: &mut BTreeMap<String, String>) {
+        for (key, value) in table {
+            match value {
+                toml::Value::Table(inner) => flatten(inner, &format!("{prefix}{key}."), flat),
+                value => {
+                    drop(flat.insert(format!("{prefix}{key}"), value.as_str().map_or(value.to_string(), str::to_owned)))
+                }
+            }
+        }
+    }
+    let mut flat = BTreeMap::new();
+    flatten(read_text(&dir.join("config.toml"), LIMIT_MIB).ok()?.0.parse().ok()?, "", &mut flat);
+    Some(flat)
 }

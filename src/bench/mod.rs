@@ -3,7 +3,7 @@
 mod trial;
 
 use crate::cli::BenchArgs;
-use crate::progress::note;
+use crate::progress::{aligned, note};
 use crate::run::{block_on, destination, on_signal};
 use fedclock_base::{Error, Machine, Purpose, Result, cores, stream};
 use rand::RngExt;
@@ -112,7 +112,7 @@ pub(crate) fn bench(args: &BenchArgs) -> Result<()> {
             .map(|(case, trials)| (case.label(), spread(trials, |trial| trial.updates_per_s)));
         write(
             &dir.join(CHART),
-            fedclock_report::ranges_svg(&speeds.collect::<Vec<_>>(), "Client updates a second: median and range")?,
+            fedclock_report::ranges_svg(&speeds.collect::<Vec<_>>(), "Client updates a second: median and range"),
         )
     });
     manifest.reason = outcome.as_ref().err().map(Error::to_string);
@@ -185,13 +185,5 @@ fn table(cases: &[Case], results: &[Vec<Trial>]) -> String {
             median(|trial| trial.wire_bytes / 1e6, 2),
         ]
     });
-    let rows: Vec<[String; 7]> = [header].into_iter().chain(rows).collect();
-    let line = |row: &[String; 7]| {
-        let cells = row.iter().enumerate().map(|(column, cell)| {
-            let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-            if column == 0 { format!("{cell:<width$}") } else { format!("  {cell:>width$}") }
-        });
-        cells.collect::<String>()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    aligned(&[header].into_iter().chain(rows).map(Vec::from).collect::<Vec<_>>())
 }

@@ -65,6 +65,13 @@ impl Config {
         Ok(config)
     }
 
+    /// The same experiment with the seed that comes `offset` after this one.
+    pub(crate) fn with_later_seed(&self, offset: u64) -> Result<Self> {
+        let config = Self { seed: self.seed + offset, ..self.clone() };
+        config.validate()?;
+        Ok(config)
+    }
+
     fn validate(&self) -> Result<(), Invalid> {
         check::between("seed", self.seed, 0, i64::MAX as u64)?;
         self.learner_settings().validate()?;

@@ -1,6 +1,7 @@
 //! The `fedclock` binary, driven as a user would drive it.
 
 mod bad_input;
+mod compare;
 mod devices;
 mod learners;
 mod plot;

@@ -11,7 +11,7 @@ fn the_quickstart_gains_25_points_and_no_config_lacks_a_floor() {
     sandbox.ok("run @configs/quickstart.toml --out a");
     let accuracies = sandbox.perf("a", "top_1");
     assert!(accuracies[accuracies.len() - 1] > accuracies[0] + 25.0, "{accuracies:?}");
-    assert_eq!(std::fs::read_dir(repository("configs")).unwrap().count(), 1 + FLOORS.len());
+    assert_eq!(std::fs::read_dir(repository("configs")).unwrap().count(), 2 + FLOORS.len());
 }
 
 #[test]
@@ -37,5 +37,19 @@ fn fashion_oort_reaches_80_percent_at_least_twice_as_soon_as_random() {
             sandbox.perf(&format!("{policy}{seed}"), "clock").pop().unwrap()
         });
         assert!(random >= 2.0 * oort, "seed {seed}: {random} s against {oort} s");
+    }
+}
+
+#[test]
+#[ignore = "needs Fashion-MNIST"]
+fn fashion_studies_run_as_their_first_lines_say_and_learn() {
+    let sandbox = Sandbox::new();
+    for (index, entry) in std::fs::read_dir(repository("configs/studies")).unwrap().enumerate() {
+        let text = std::fs::read_to_string(entry.unwrap().path()).unwrap();
+        let command = text.lines().nth(1).unwrap().strip_prefix("#   fedclock ").unwrap();
+        let command = command.replace("configs/", "@configs/").replace('\'', "").replace("--seeds 5", "");
+        sandbox.ok(&format!("{command} --seeds 1 --set rounds=12 --set eval.every=12 --out {index}"));
+        let accuracies = sandbox.column(&format!("{index}/summary.csv"), "final_top_1");
+        assert!(accuracies.len() > 1 && accuracies.iter().all(|&top_1| top_1 > 25.0), "{command}: {accuracies:?}");
     }
 }

@@ -26,8 +26,10 @@ const TIMING: &str = "timing.csv";
 const HISTORY_JSON: &str = "training_perf.json";
 const HISTORY_PICKLE: &str = "training_perf";
 const MODEL: &str = "model.safetensors";
-const FILES: [&str; 9] =
-    [MANIFEST, CONFIG, CLIENTS, ROUNDS, PARTICIPATION, TIMING, HISTORY_JSON, HISTORY_PICKLE, MODEL];
+/// The command writes this from the other files.
+const REPORT: &str = "report.html";
+const FILES: [&str; 10] =
+    [MANIFEST, CONFIG, CLIENTS, ROUNDS, PARTICIPATION, TIMING, HISTORY_JSON, HISTORY_PICKLE, MODEL, REPORT];
 
 /// Where a run directory goes.
 #[derive(Clone, Debug)]
@@ -64,8 +66,7 @@ impl Destination {
         if let Self::Exactly(path) = self {
             return Ok(path.clone());
         }
-        let stem: String = name.chars().take(50).map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
-        let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("run");
+        let stem = folder_name(name);
         let mut number = 1;
         loop {
             let path = parent.join(format!("{stem}-{number}"));
@@ -76,6 +77,12 @@ impl Destination {
             }
         }
     }
+}
+
+/// A short name, safe in any path and shell, that still looks like `name`.
+pub fn folder_name(name: &str) -> String {
+    let stem: String = name.chars().take(50).map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
+    Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("run").to_owned()
 }
 
 fn unusable(path: &Path, cause: std::io::Error) -> Error {

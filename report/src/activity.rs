@@ -1,0 +1,180 @@
+//! What a run's clients did, from its tables, and the charts of that.
+
+use crate::canvas::{COLOURS, Canvas, Scale, swatch};
+use crate::curves::Curve;
+use fedclock_base::{Error, Result, VirtualTime, gini};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::path::Path;
+
+/// How launches are drawn. The colours differ in lightness too.
+const KINDS: [(&str, &str); 3] =
+    [("aggregated", COLOURS[0]), ("pruned", COLOURS[4]), ("dropped or diverged", "#222222")];
+/// A timeline shows this many rounds from the middle of the run, and at most this many launches, evenly thinned.
+const TIMELINE: (u32, usize) = (3, 120);
+
+#[derive(Deserialize)]
+struct ClientRow {
+    client: String,
+    duration: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct RoundRow {
+    clock: f64,
+    duration: f64,
+}
+
+#[derive(Deserialize)]
+struct LaunchRow {
+    round: u32,
+    client: String,
+    start: f64,
+    finish: f64,
+    outcome: String,
+    staleness: Option<u32>,
+}
+
+fn each_row<T: DeserializeOwned>(dir: &Path, name: &str, mut take: impl FnMut(T)) -> Result<()> {
+    let path = dir.join(name);
+    let rows = csv::Reader::from_path(&path).map_err(|cause| Error::in_file(&path, cause))?.into_deserialize();
+    rows.into_iter().try_for_each(|row| row.map(&mut take)).map_err(|cause| Error::in_file(&path, cause))
+}
+
+#[derive(Default)]
+pub(crate) struct Activity {
+    rounds: Vec<RoundRow>,
+    /// Client time in all, and on work that was not aggregated.
+    pub(crate) compute_s: f64,
+    pub(crate) wasted_s: f64,
+    /// Models sent to clients and updates sent back.
+    pub(crate) transfers: u64,
+    /// Of the eligible clients' aggregated updates.
+    pub(crate) gini: f64,
+    by_staleness: Vec<u64>,
+    /// The launches of each kind, for each tenth of the eligible clients from fastest to slowest.
+    by_speed: [[u64; 3]; 10],
+    /// Start, end and kind.
+    timeline: Vec<(f64, f64, usize)>,
+}
+
+impl Activity {
+    pub(crate) fn read(dir: &Path) -> Result<Self> {
+        let (mut activity, mut clients) = (Self::default(), Vec::new());
+        each_row(dir, "rounds.csv", |row| activity.rounds.push(row))?;
+        each_row(dir, "clients.csv", |row: ClientRow| {
+            clients.extend(row.duration.map(|duration| (duration, row.client)))
+        })?;
+        clients.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let ranks: HashMap<String, usize> = clients.into_iter().map(|(_, id)| id).zip(0..).collect();
+        let mut updates = vec![0; ranks.len()];
+        let middle = (activity.rounds.len() as u32).saturating_sub(TIMELINE.0) / 2 + 1;
+        each_row(dir, "participation.csv", |row: LaunchRow| {
+            // Pruned and unfinished work stops when the round that ends it closes.
+            let ended = row
+                .staleness
+                .and_then(|staleness| activity.rounds.get((row.round as usize + staleness as usize).checked_sub(1)?));
+            let close = ended.or(activity.rounds.last()).map_or(0.0, |round| round.clock);
+            let end = row.finish.min(close).max(row.start);
+            activity.compute_s += end - row.start;
+            activity.transfers += 1 + u64::from(row.finish <= close && row.outcome != "dropped");
+            let Some((staleness, &rank)) = row.staleness.zip(ranks.get(&row.client)) else { return };
+            let kind = KINDS.iter().position(|(name, _)| *name == row.outcome).unwrap_or(2);
+            activity.by_speed[10 * rank / ranks.len()][kind] += 1;
+            if (middle..middle + TIMELINE.0).contains(&row.round) {
+                activity.timeline.push((row.start, end, kind));
+            }
+            if kind > 0 {
+                activity.wasted_s += end - row.start;
+                return;
+            }
+            let staleness = staleness.min(1000) as usize;
+            activity.by_staleness.resize(activity.by_staleness.len().max(staleness + 1), 0);
+            activity.by_staleness[staleness] += 1;
+            updates[rank] += 1;
+        })?;
+        Ok(Self { gini: gini(updates), ..activity })
+    }
+
+    /// Each round's duration in seconds.
+    pub(crate) fn durations(&self) -> Curve {
+        (1..).zip(&self.rounds).map(|(number, round)| (f64::from(number), round.duration)).collect()
+    }
+
+    pub(crate) fn staleness_svg(&self) -> String {
+        let mut x = Scale::up_to("Staleness (rounds)", self.by_staleness.len() as f64 - 1.0, 1.0);
+        x.range = -0.5..x.range.end + 0.5;
+        let most = self.by_staleness.iter().max().map_or(0.0, |&count| count as f64);
+        let mut canvas = Canvas::new(x, Scale::up_to("Aggregated updates", most, 1.0), 200.0);
+        for (staleness, &count) in (0..).map(f64::from).zip(&self.by_staleness) {
+            canvas.bar(staleness - 0.4..staleness + 0.4, 0.0..count as f64, COLOURS[0]);
+        }
+        canvas.finish()
+    }
+
+    pub(crate) fn speed_svg(&self) -> String {
+        let most = self.by_speed.iter().map(|kinds| kinds.iter().sum::<u64>()).max().unwrap_or(0);
+        let x = Scale::up_to("Clients from fastest to slowest (percentile of duration)", 100.0, 1.0);
+        let mut canvas = Canvas::new(x, Scale::up_to("Launches", most as f64, 1.0), 200.0);
+        for (left, kinds) in (0..).step_by(10).map(f64::from).zip(self.by_speed) {
+            let mut base = 0.0;
+            for (count, (_, colour)) in kinds.into_iter().zip(KINDS) {
+                canvas.bar(left + 0.7..left + 9.3, base..base + count as f64, colour);
+                base += count as f64;
+            }
+        }
+        with_kinds(canvas)
+    }
+
+    pub(crate) fn timeline_svg(&self) -> String {
+        let mut launches = self.timeline.clone();
+        launches.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
+        let launches: Vec<_> = launches.iter().step_by(launches.len().div_ceil(TIMELINE.1).max(1)).collect();
+        let first = launches.first().map_or(0.0, |launch| launch.0);
+        let last = launches.iter().map(|launch| launch.1).fold(first, f64::max);
+        let (unit_s, unit) = VirtualTime::from_seconds(last - first).unit();
+        let at = |seconds: f64| (seconds - first) / unit_s;
+        let title = format!("Virtual time since {} ({unit})", VirtualTime::from_seconds(first).readable());
+        let rows = launches.len().max(1) as f64;
+        let y = Scale { title: "Launches".into(), range: 0.0..rows, ticks: Vec::new() };
+        let mut canvas = Canvas::new(Scale::up_to(title, at(last), 0.0), y, 320.0);
+        for (top, &&(start, end, kind)) in (0..).map(|row| rows - f64::from(row)).zip(&launches) {
+            canvas.bar(at(start)..at(end), top - 0.85..top - 0.15, KINDS[kind].1);
+        }
+        const CLOSE: &str = r##"stroke="#444" stroke-dasharray="4 3""##;
+        for round in self.rounds.iter().filter(|round| round.clock > first && round.clock <= last) {
+            canvas.line([(at(round.clock), 0.0), (at(round.clock), rows)], CLOSE);
+        }
+        canvas.key("a round closes", CLOSE);
+        with_kinds(canvas)
+    }
+}
+
+fn with_kinds(mut canvas: Canvas) -> String {
+    KINDS.iter().for_each(|(name, colour)| canvas.key(name, &swatch(colour)));
+    canvas.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn totals_match_a_worked_case() {
+        let dir = tempfile::tempdir().unwrap();
+        let launches =
+            "1,a,0,4,aggregated,0\n1,b,0,50,pruned,1\n1,c,0,3,dropped,0\n2,a,4,10,aggregated,0\n2,c,4,30,unfinished,\n";
+        for (name, text) in [
+            ("clients.csv", "client,duration\nb,50\na,4\nc,26\nd,\n".to_owned()),
+            ("rounds.csv", "clock,duration\n4,4\n10,6\n".to_owned()),
+            ("participation.csv", format!("round,client,start,finish,outcome,staleness\n{launches}")),
+        ] {
+            std::fs::write(dir.path().join(name), text).unwrap();
+        }
+        let activity = Activity::read(dir.path()).unwrap();
+        assert_eq!((activity.compute_s, activity.wasted_s, activity.transfers), (29.0, 13.0, 7));
+        assert!((activity.gini - 2.0 / 3.0).abs() < 1e-12 && activity.by_staleness == [2]);
+        assert_eq!([0, 3, 6].map(|tenth| activity.by_speed[tenth]), [[2, 0, 0], [0, 0, 1], [0, 1, 0]]);
+    }
+}

@@ -1,0 +1,71 @@
+//! `report.html`: one file with no scripts and no requests.
+
+use crate::canvas::escape;
+use crate::comparison::Run;
+use crate::history::Manifest;
+use crate::{Axis, Comparison, Figure, Metric, curves, export};
+use fedclock_base::Result;
+use std::path::Path;
+
+pub(crate) const FILE: &str = "report.html";
+
+/// Writes the report of the run in `dir`, however it ended.
+pub fn write_run_report(dir: &Path) -> Result<()> {
+    let manifest = Manifest::read(dir)?;
+    let alone = Comparison::of_one(manifest.name.clone(), Run::read(dir, &manifest)?);
+    let (device, reason) = (manifest.device.unwrap_or_default(), manifest.reason.unwrap_or_default());
+    write_page(dir, &alone, &[format!("Status: {} ({reason}). Computed on {device}.", manifest.status)], &alone.table())
+}
+
+fn figures<'a>(figures: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let figure = |(caption, svg)| format!("<figure><figcaption>{caption}</figcaption>{svg}</figure>\n");
+    format!("<div class=\"figures\">\n{}</div>\n", figures.into_iter().map(figure).collect::<String>())
+}
+
+pub(crate) fn write_page(dir: &Path, comparison: &Comparison, notes: &[String], table: &[Vec<String>]) -> Result<()> {
+    let element = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>", escape(text));
+    let mut body = element("h1", &comparison.name);
+    body.extend(notes.iter().map(|note| element("p", note)));
+    let rows = table.iter().enumerate().map(|(index, row)| {
+        format!(
+            "<tr>{}</tr>\n",
+            row.iter().map(|cell| element(if index == 0 { "th" } else { "td" }, cell)).collect::<String>()
+        )
+    });
+    body += &format!("<div class=\"table\"><table>\n{}</table></div>\n", rows.collect::<String>());
+    body += "<p>Compute is the clients' simulated time over the whole run, and wasted is the part that was not aggregated. \
+             Gini is 0 if all clients have as many updates, and near 1 if a few have them all. Bands span the seeds.</p>\n";
+
+    let series = comparison.series();
+    let curve = |metric, axis| Figure { metric, axis, target: comparison.target, smoothing: 0 }.svg(&series);
+    let durations = |seeds: &[Option<Run>]| seeds.iter().flatten().map(|run| run.activity.durations()).collect();
+    let durations: Vec<_> = series
+        .iter()
+        .zip(&comparison.variants)
+        .map(|(series, (_, seeds))| (&*series.label, durations(seeds)))
+        .collect();
+    body += &figures([
+        ("Accuracy against virtual time", curve(Metric::Accuracy, Axis::Clock)),
+        ("Accuracy against rounds", curve(Metric::Accuracy, Axis::Rounds)),
+        ("Loss against virtual time", curve(Metric::Loss, Axis::Clock)),
+        ("Round durations", curves::draw(&durations, ("Round".into(), 1.0), "Duration (s)", None)),
+    ]);
+    for (label, seeds) in &comparison.variants {
+        let Some(Run { activity, .. }) = seeds.iter().flatten().next() else { continue };
+        let which = if seeds.len() > 1 { ", first finished seed" } else { "" };
+        body += &element("h2", &format!("Clients of {label}{which}"));
+        body += &figures([
+            ("Who was picked, by device speed", activity.speed_svg()),
+            ("Staleness", activity.staleness_svg()),
+            ("Three rounds from the middle of the run", activity.timeline_svg()),
+        ]);
+    }
+    let page = format!(
+        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"><link rel=\"icon\" href=\"data:,\">\n\
+         {}\n<style>\n{}</style>\n{body}</html>\n",
+        element("title", &comparison.name),
+        include_str!("page.css"),
+    );
+    export::write(&dir.join(FILE), page)
+}
