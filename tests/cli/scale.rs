@@ -34,7 +34,7 @@ fn a_replay_with_oort_repeats_and_has_shorter_rounds_than_random() {
 #[test]
 fn a_million_synthetic_clients_train() {
     let sandbox = Sandbox::new();
-    sandbox.ok("run @configs/quickstart.toml --set data.clients=1000000 --set rounds=20 --set profiles.availability=generated --out a");
+    sandbox.ok("run @configs/quickstart.toml --set data.clients=1000000 --set sampler.policy=random --set rounds=20 --set profiles.availability=generated --out a");
     let accuracies = sandbox.perf("a", "top_1");
     assert!(accuracies[4] > accuracies[0] + 20.0, "{accuracies:?}");
     assert!(sandbox.column("a/participation.csv", "client").iter().any(|&client| client > 900_000.0));
