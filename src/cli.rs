@@ -53,7 +53,7 @@ pub(crate) struct ExperimentArgs {
     /// Change a setting; the value is TOML, or else a bare string
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
-    /// The run directory [default: a new folder under runs/]
+    /// Where the results go [default: a folder under runs/]
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
 }

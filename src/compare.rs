@@ -7,6 +7,7 @@ use crate::run::{block_on, local_learners, on_signal};
 use fedclock_aggregator::{Destination, Experiment, Stop, folder_name};
 use fedclock_base::{Error, Result, digest};
 use fedclock_report::{Comparison, Plan, Variant};
+use std::fs::{File, TryLockError};
 use std::path::Path;
 
 const MAX_RUNS: usize = 10_000;
@@ -32,15 +33,18 @@ pub(crate) fn compare(args: &CompareArgs, verbose: u8) -> Result<()> {
     let variants = grid
         .iter()
         .map(|cells| Variant::new(cells[0].label.clone(), cells.iter().map(|cell| cell.folder.clone()).collect()));
-    Plan::new(first.name.clone(), variants.collect()).write(&dir)?;
+    let _lock = lock(&dir)?;
+    if let unlisted @ 1.. = Plan::new(first.name.clone(), variants.collect()).write(&dir)? {
+        note(format_args!("{unlisted} earlier runs in {} are kept, but are not in this comparison", dir.display()));
+    }
 
     let mut failures = Vec::new();
     block_on(async {
         let cancel = on_signal()?;
         for (number, Cell { label, folder, experiment }) in (1..).zip(&cells) {
             let (path, title) = (dir.join(folder), format!("{}, seed {}", printable(label), experiment.seed));
-            let outcome = if Plan::is_settled(&path) {
-                Ok("already done".to_owned())
+            let outcome = if let Some(earlier) = Plan::settled(&path) {
+                earlier.map(|()| "already done".to_owned())
             } else {
                 discard(&path)?;
                 let learners = local_learners(args.run.learners, args.run.threads, &gpus, verbose)?;
@@ -118,7 +122,10 @@ fn grid(args: &CompareArgs) -> Result<Vec<Vec<Cell>>> {
                     text.replace(&format!("--set {set}:"), &format!("--vary {set}:"))
                 }))
             };
-        let config = Config::load(&base.config, &[&base.set[..], own].concat()).map_err(as_vary)?;
+        // A table replaces its whole section, so it goes before the keys within it.
+        let mut sets = [&base.set[..], own].concat();
+        sets.sort_by_key(|set| set.split('=').next().map(|key| key.matches('.').count()));
+        let config = Config::load(&base.config, &sets).map_err(as_vary)?;
         let label = own.join(", ");
         let values: Vec<&str> = own.iter().filter_map(|set| Some(set.split_once('=')?.1)).collect();
         let stem = format!("{}-{}", folder_name(&values.join("-")), &digest(label.as_bytes())[..6]);
@@ -147,10 +154,22 @@ fn split_values(values: &str) -> Vec<&str> {
     values.split(separates).map(str::trim).collect()
 }
 
-/// A run's folder may be missing, or hold this very experiment.
+/// Keeps a second comparison from taking this one's running run for an abandoned one.
+fn lock(dir: &Path) -> Result<File> {
+    let file = std::fs::create_dir_all(dir).and_then(|()| File::create(dir.join(".lock")));
+    let file =
+        file.map_err(|cause| Error::in_file(dir, format!("cannot start a comparison in this folder: {cause}")))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Error::in_file(dir, "another comparison is running in this folder")),
+        // Some network file systems have no locks.
+        _ => Ok(file),
+    }
+}
+
+/// A run's folder may be missing or empty, or hold this very experiment.
 fn check_reusable(path: &Path, experiment: &Experiment) -> Result<()> {
-    if path.exists() && std::fs::read_to_string(path.join("config.toml")).ok().as_ref() != Some(&experiment.config_text)
-    {
+    let used = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    if used && std::fs::read_to_string(path.join("config.toml")).ok().as_ref() != Some(&experiment.config_text) {
         return Err(Error::in_file(path, "this folder holds a run with other settings; give another --out"));
     }
     Ok(())

@@ -25,6 +25,9 @@ pub(crate) fn plot(args: &PlotArgs) -> Result<()> {
         let best = summary.best_top_1.map_or("no evaluation".into(), |best| format!("best top-1 {best:.2}%"));
         let reached = match (args.target, summary.clock_to_target) {
             (Some(target), Some(clock)) => format!(", {target}% after {}", VirtualTime::from_seconds(clock).readable()),
+            (Some(target), None) if summary.reached > 0 => {
+                format!(", {target}% reached in only {} of {} seeds", summary.reached, summary.seeds)
+            }
             (Some(target), None) => format!(", {target}% not reached"),
             _ => String::new(),
         };

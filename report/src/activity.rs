@@ -135,7 +135,7 @@ impl Activity {
         let last = launches.iter().map(|launch| launch.1).fold(first, f64::max);
         let (unit_s, unit) = VirtualTime::from_seconds(last - first).unit();
         let at = |seconds: f64| (seconds - first) / unit_s;
-        let title = format!("Virtual time since {} ({unit})", VirtualTime::from_seconds(first).readable());
+        let title = format!("Virtual time ({unit}), counted from {}", VirtualTime::from_seconds(first).readable());
         let rows = launches.len().max(1) as f64;
         let y = Scale { title: "Launches".into(), range: 0.0..rows, ticks: Vec::new() };
         let mut canvas = Canvas::new(Scale::up_to(title, at(last), 0.0), y, 320.0);

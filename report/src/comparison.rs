@@ -7,6 +7,7 @@ use crate::statistics::Estimate;
 use crate::{Figure, Format, Series, page};
 use fedclock_base::{Error, Result, VirtualTime};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 const SUMMARY: &str = "summary.csv";
@@ -45,8 +46,9 @@ impl Plan {
         read_json(&dir.join(MANIFEST), "a comparison's manifest")
     }
 
-    /// Claims `dir`, which may hold an earlier comparison but nothing else that this one would overwrite.
-    pub fn write(&self, dir: &Path) -> Result<()> {
+    /// Claims `dir`, which may hold an earlier comparison but nothing else that this one would overwrite. Returns
+    /// how many of the earlier one's runs this one does not list.
+    pub fn write(&self, dir: &Path) -> Result<usize> {
         let taken = [MANIFEST, SUMMARY, FIGURE, page::FILE].into_iter().find(|file| dir.join(file).exists());
         if let Some(file) =
             taken.filter(|_| Manifest::read(dir).ok().and_then(|m| m.kind).as_deref() != Some(Self::KIND))
@@ -56,12 +58,22 @@ impl Plan {
                 format!("this folder has a {file} that is not a comparison's; give another --out"),
             ));
         }
-        write(&dir.join(MANIFEST), serde_json::to_string_pretty(self).expect("a plan holds only plain data"))
+        let runs = |plan: &Self| plan.variants.iter().flat_map(|variant| variant.runs.clone()).collect::<BTreeSet<_>>();
+        let unlisted = Self::read(dir).map_or(0, |earlier| runs(&earlier).difference(&runs(self)).count());
+        write(&dir.join(MANIFEST), serde_json::to_string_pretty(self).expect("a plan holds only plain data"))?;
+        // The earlier results would not match the new manifest. They are worked out again from the runs.
+        [SUMMARY, FIGURE, page::FILE].into_iter().for_each(|file| drop(std::fs::remove_file(dir.join(file))));
+        Ok(unlisted)
     }
 
-    /// Whether the run in `dir` has come to an end that running it again would only repeat.
-    pub fn is_settled(dir: &Path) -> bool {
-        Manifest::read(dir).is_ok_and(|manifest| matches!(manifest.status.as_str(), "finished" | "diverged"))
+    /// How the run in `dir` ended, if running it again would only repeat that.
+    pub fn settled(dir: &Path) -> Option<Result<()>> {
+        let manifest = Manifest::read(dir).ok()?;
+        match manifest.status.as_str() {
+            "finished" => Some(Ok(())),
+            "diverged" => Some(Err(Error::Run(manifest.reason.unwrap_or_default()))),
+            _ => None,
+        }
     }
 
     pub(crate) fn series(&self, dir: &Path) -> Result<Vec<Series>> {
@@ -92,7 +104,8 @@ impl Variant {
     fn read(&self, dir: &Path) -> Result<Vec<Option<Run>>> {
         let read = |name: &String| {
             let manifest = Manifest::read(&dir.join(name))?;
-            (manifest.status == "finished").then(|| Run::read(&dir.join(name), &manifest)).transpose()
+            let run = (manifest.status == "finished").then(|| Run::read(&dir.join(name), &manifest)).transpose();
+            run.map_err(|error| Error::Input(format!("{error}; delete that run's folder, and compare will repeat it")))
         };
         self.runs.iter().map(read).collect()
     }
@@ -103,7 +116,7 @@ pub(crate) fn series(label: &str, seeds: &[Option<Run>]) -> Series {
     let runs: Vec<_> = seeds.iter().flatten().map(|run| run.points.clone()).collect();
     let missing =
         if runs.len() < seeds.len() { format!(" ({} of {} seeds)", runs.len(), seeds.len()) } else { String::new() };
-    Series { label: format!("{label}{missing}"), runs }
+    Series { label: format!("{label}{missing}"), runs, seeds: seeds.len() }
 }
 
 /// A row of `summary.csv`. A mean is empty unless every seed has a value.
@@ -231,8 +244,10 @@ impl Comparison {
                 None => number(mean, scale, decimals),
             };
         let (time, work) = (format!("time ({clock})"), format!("compute ({compute})"));
+        let (bytes, sent) =
+            if rows.iter().any(|row| row.bytes_sent >= Some(1e9)) { (1e9, "sent (GB)") } else { (1e6, "sent (MB)") };
         let header =
-            ["variant", "reached", &time, "rounds", "speed-up", "final top-1", &work, "wasted %", "sent (GB)", "Gini"];
+            ["variant", "reached", &time, "rounds", "speed-up", "final top-1", &work, "wasted %", sent, "Gini"];
         let cells = rows.iter().map(|row| {
             vec![
                 row.variant.clone(),
@@ -243,7 +258,7 @@ impl Comparison {
                 number(row.final_top_1, 1.0, 2),
                 number(row.compute_s, compute_s, 1),
                 number(row.wasted_s.zip(row.compute_s).map(|(wasted, all)| wasted / all.max(1e-9)), 0.01, 1),
-                number(row.bytes_sent, 1e9, 2),
+                number(row.bytes_sent, bytes, 2),
                 number(row.gini, 1.0, 2),
             ]
         });
@@ -264,7 +279,7 @@ impl Comparison {
                 "Figures are means of {seeds} paired seeds, with 95% intervals. Speed-up is against the first variant."
             ),
         });
-        for Row { variant, seeds, reached, failed, clock_to_target, .. } in &rows {
+        for Row { variant, seeds, reached, failed, .. } in &rows {
             if *failed > 0 {
                 notes.push(format!("{variant}: {failed} of {seeds} runs failed, and count as not reached."));
             } else if reached < seeds {
@@ -272,9 +287,13 @@ impl Comparison {
                     "{variant}: not reached in {} of {seeds} runs, so it has no mean time.",
                     seeds - reached
                 ));
-            } else if *clock_to_target == Some(0.0) {
-                notes.push(format!("{variant}: the untrained model already meets the target."));
             }
+        }
+        let mut runs = self.variants.iter().flat_map(|(_, seeds)| seeds).flatten();
+        if runs.any(|run| {
+            self.target.and_then(|target| reaching(&run.points, target)).is_some_and(|point| point.clock == 0.0)
+        }) {
+            notes.push("An untrained model already meets the target, and a time of zero has no speed-up.".into());
         }
         notes
     }

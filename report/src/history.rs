@@ -43,6 +43,8 @@ pub(crate) fn mean(values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
 pub struct Series {
     pub(crate) label: String,
     pub(crate) runs: Vec<Vec<Point>>,
+    /// Counts the runs that did not finish too.
+    pub(crate) seeds: usize,
 }
 
 /// What `plot --json` prints for a series. Over several seeds the figures are means.
@@ -54,15 +56,20 @@ pub struct Summary {
     pub best_top_1: Option<f64>,
     /// Seconds to the first evaluation at or over the target, if every seed has one.
     pub clock_to_target: Option<f64>,
+    pub seeds: usize,
+    pub reached: usize,
 }
 
 impl Series {
     pub fn summary(&self, target: Option<f64>) -> Summary {
+        let clocks = || (0..self.seeds).map(|seed| Some(reaching(self.runs.get(seed)?, target?)?.clock));
         Summary {
             label: self.label.clone(),
             points: self.runs.iter().map(Vec::len).min().unwrap_or(0),
             best_top_1: mean(self.runs.iter().map(|run| best(run))),
-            clock_to_target: mean(self.runs.iter().map(|run| Some(reaching(run, target?)?.clock))),
+            clock_to_target: mean(clocks()),
+            seeds: self.seeds,
+            reached: clocks().flatten().count(),
         }
     }
 }
@@ -145,22 +152,25 @@ pub fn read_series(paths: &[PathBuf]) -> Result<Vec<Series>> {
         } else {
             let History { sample_mode, gradient_policy, perf } = History::read(path)?;
             found.push((
-                Series { label: format!("{sample_mode} + {gradient_policy}"), runs: vec![perf] },
+                Series { label: format!("{sample_mode} + {gradient_policy}"), runs: vec![perf], seeds: 1 },
                 path,
                 settings(path),
             ));
         }
     }
     let configs: Vec<_> = found.iter().filter_map(|(.., settings)| settings.as_ref()).collect();
-    let differs =
-        |key: &&String| *key != "name" && configs.iter().any(|config| config.get(*key) != configs[0].get(*key));
-    let keys: BTreeSet<&String> = configs.iter().flat_map(|config| config.keys()).filter(differs).collect();
+    let differs = |key: &str| configs.iter().any(|config| config.get(key) != configs[0].get(key));
+    // The mode brings its own defaults for two other settings.
+    let implied =
+        |key: &str| key == "name" || differs("round.mode") && matches!(key, "round.concurrency" | "round.staleness");
+    let keys: BTreeSet<&String> =
+        configs.iter().flat_map(|config| config.keys()).filter(|key| differs(key) && !implied(key)).collect();
     let labels = found.iter().map(|(series, _, settings)| match settings {
         Some(settings) if (1..=LABEL_SETTINGS).contains(&keys.len()) => {
             let pairs = keys.iter().map(|key| format!("{key}={}", settings.get(*key).map_or("none", String::as_str)));
             pairs.collect::<Vec<_>>().join(", ")
         }
-        Some(settings) if !keys.is_empty() && settings.contains_key("name") => settings["name"].clone(),
+        Some(settings) if differs("name") && settings.contains_key("name") => settings["name"].clone(),
         _ => series.label.clone(),
     });
     let labels: Vec<String> = labels.collect();

@@ -102,6 +102,12 @@ fn a_bad_grid_fails_before_any_run() {
         2,
         "other settings",
     );
+    sandbox
+        .ok("compare small.toml --set rounds=0 --vary sampler.policy=oort --vary sampler={noise=1} --seeds 1 --out t");
+    assert_eq!(sandbox.json(&format!("{}/training_perf.json", runs(&sandbox, "t", 0)[0]))["sample_mode"], "oort");
+    let lock = std::fs::File::open(sandbox.path("t/.lock")).unwrap();
+    lock.lock().unwrap();
+    sandbox.fails("compare small.toml --vary rounds=1 --out t", 2, "another comparison is running");
     sandbox.ok("run small.toml --out run");
     sandbox.fails("compare small.toml --vary rounds=1 --out run", 2, "not a comparison's");
 }

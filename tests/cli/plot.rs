@@ -14,7 +14,10 @@ fn json_gives_the_first_time_at_the_target_and_labels_stay_text() {
     sandbox.write("b.json", history("<script>&\u{1}", &[]));
     let printed: Value =
         serde_json::from_str(&sandbox.ok("plot a.json b.json --target 80 --json --out p.svg")).unwrap();
-    assert_eq!(printed[0], json!({ "label": "oort + yogi", "points": 4, "best_top_1": 85.0, "clock_to_target": 50.0 }));
+    assert_eq!(
+        printed[0],
+        json!({ "label": "oort + yogi", "points": 4, "best_top_1": 85.0, "clock_to_target": 50.0, "seeds": 1, "reached": 1 })
+    );
     assert!(printed[1]["points"] == 0 && printed[1]["clock_to_target"].is_null());
     let svg = String::from_utf8(sandbox.read("p.svg")).unwrap();
     assert!(
