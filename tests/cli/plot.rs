@@ -47,3 +47,10 @@ fn what_is_not_a_history_is_named() {
     sandbox.write("manifest.json", r#"{ "format": 99 }"#);
     sandbox.fails("plot .", 2, "upgrade fedclock");
 }
+
+#[test]
+fn a_comparison_of_format_1_opens() {
+    let printed = Sandbox::new().ok("plot @tests/fixtures/comparison-v1 --json");
+    let printed: Value = serde_json::from_str(&printed).unwrap();
+    assert!(printed[0]["label"] == "sampler.policy=random" && printed[1]["points"] == 3, "{printed}");
+}
