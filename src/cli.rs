@@ -38,6 +38,22 @@ pub(crate) enum Command {
     /// Draw accuracy or loss against virtual time or rounds
     #[command(after_help = "Example:\n  fedclock plot runs/random runs/oort --target 60 --out accuracy.svg")]
     Plot(PlotArgs),
+    /// Show how the data is divided among clients, before anything trains
+    Data(crate::data::Args),
+    /// Summarise a file of device capacity or availability, or convert it to CSV
+    Profiles(crate::profiles::Args),
+    /// Turn an Oort or FedScale job file into a config
+    Import(crate::import::Args),
+    /// Serve a dashboard of runs, finished or still going
+    View(crate::view::Args),
+    /// Print the record of a run, for a paper or a model card
+    Passport(crate::passport::Args),
+    /// Repeat a run, and say whether its bytes match
+    Verify(crate::verify::Args),
+    /// Hand a run's results to TensorBoard or Weights & Biases
+    Export(crate::export::Args),
+    /// Print the completion script of a shell
+    Completions(crate::completions::Args),
     /// Measure how fast this machine runs rounds
     #[command(after_help = "Example:\n  fedclock bench --workloads mlp,lenet --learners 1,2")]
     Bench(BenchArgs),
@@ -66,7 +82,7 @@ pub(crate) enum Device {
     Cuda,
 }
 
-fn count() -> RangedU64ValueParser<usize> {
+pub(crate) fn count() -> RangedU64ValueParser<usize> {
     (1..=1024).into()
 }
 
@@ -162,7 +178,7 @@ fn axis() -> impl TypedValueParser<Value = Axis> {
     PossibleValuesParser::new(["clock", "rounds"]).map(|name| if name == "rounds" { Axis::Rounds } else { Axis::Clock })
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
     let value = text.trim_end_matches('%').parse().ok();
     value.filter(|value| (0.0..=100.0).contains(value)).ok_or("give a percentage from 0 to 100")
 }

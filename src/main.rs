@@ -3,12 +3,20 @@
 mod bench;
 mod cli;
 mod compare;
+mod completions;
 mod config;
+mod data;
 mod device;
+mod export;
+mod import;
+mod passport;
 mod plot;
+mod profiles;
 mod progress;
 mod replay;
 mod run;
+mod verify;
+mod view;
 
 use clap::Parser;
 use cli::{Cli, Command};
@@ -29,6 +37,14 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::compare(&args, cli.verbose),
         Command::Plot(args) => plot::plot(&args),
         Command::Replay(args) => replay::replay(&args),
+        Command::Data(args) => data::execute(&args),
+        Command::Profiles(args) => profiles::execute(&args),
+        Command::Import(args) => import::execute(&args),
+        Command::View(args) => view::execute(&args),
+        Command::Passport(args) => passport::execute(&args),
+        Command::Verify(args) => verify::execute(&args),
+        Command::Export(args) => export::execute(&args),
+        Command::Completions(args) => completions::execute(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Doctor => device::doctor(),
     };

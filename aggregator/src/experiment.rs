@@ -20,6 +20,7 @@ pub struct Experiment {
     pub profiles: ProfilesConfig,
     pub eval: EvalConfig,
     pub stop: StopConfig,
+    pub checkpoint: CheckpointConfig,
     /// The learners' part of the config, which the aggregator passes on unread.
     pub learner_settings: String,
     /// The whole config, for the run directory.
@@ -39,6 +40,7 @@ impl Experiment {
         check::between("eval.every", self.eval.every, 1, MAX_ROUNDS)?;
         check::positive("stop.clock_s", self.stop.clock_s.unwrap_or(1.0))?;
         check::positive("stop.wall_s", self.stop.wall_s.unwrap_or(1.0))?;
+        check::between("checkpoint.every_s", self.checkpoint.every_s, 0.0, 1e9)?;
         check::between("stop.top_1", self.stop.top_1.unwrap_or(0.0), 0.0, 100.0)
     }
 
@@ -74,4 +76,18 @@ pub struct StopConfig {
     clock_s: Option<f64>,
     pub(crate) top_1: Option<f64>,
     wall_s: Option<f64>,
+}
+
+/// The `[checkpoint]` section.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CheckpointConfig {
+    /// The least wall time between two checkpoints; 0 writes one after every round.
+    pub(crate) every_s: f64,
+}
+
+impl Default for CheckpointConfig {
+    fn default() -> Self {
+        Self { every_s: 30.0 }
+    }
 }

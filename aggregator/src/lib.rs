@@ -13,7 +13,7 @@ mod rundir;
 
 pub use engine::RoundConfig;
 pub use evaluation::Evaluation;
-pub use experiment::{EvalConfig, Experiment, StopConfig};
+pub use experiment::{CheckpointConfig, EvalConfig, Experiment, StopConfig};
 pub use optimizer::ServerConfig;
 pub use pool::{Learners, Traffic};
 pub use progress::{Conclusion, Event, Progress, Stop};

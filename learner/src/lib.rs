@@ -11,6 +11,7 @@ mod model;
 mod serve;
 #[cfg(test)]
 mod testing;
+mod work;
 mod workload;
 
 pub use cpu::vector_instructions;

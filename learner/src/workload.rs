@@ -138,6 +138,7 @@ impl Workload {
             tensors: self.model.tensors.clone(),
             weights: Packed(self.initial.clone()),
             inputs: self.inputs.clone(),
+            ..Description::default()
         }
     }
 

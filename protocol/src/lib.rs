@@ -7,7 +7,7 @@ mod packed;
 mod tree;
 mod wire;
 
-pub use messages::{Description, Job, Report, Summary, TensorInfo, ToAggregator, ToLearner};
+pub use messages::{Constant, Description, Job, Load, Report, Summary, TensorInfo, ToAggregator, ToLearner};
 pub use packed::Packed;
 pub use tree::{Added, SumTree};
 pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, Receiver, Sender, encode, split};
@@ -15,10 +15,14 @@ pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, Receiver, Sender, encode, split};
 use std::time::Duration;
 
 /// Raised whenever a message changes. Both ends must have the same one.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// How often a learner says that it is alive, busy or not.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
 pub const MAX_CLIENTS: usize = 10_000_000;
 pub const MAX_PARAMETERS: usize = 250_000_000;
 pub const MAX_TEST_SAMPLES: usize = 10_000_000;
+pub const MAX_CONSTANT_BYTES: usize = 1 << 30;
+pub const MAX_METRICS: usize = 16;
+/// Test samples are asked for in runs that start at a multiple of this, so a learner can keep to fixed batches.
+pub const EVALUATION_BATCH: usize = 128;

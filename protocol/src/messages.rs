@@ -59,10 +59,12 @@ pub enum ToAggregator {
         reports: Vec<Option<Report>>,
         busy_s: f64,
     },
-    /// Per sample: its loss, and how many classes rank ahead of the right one, up to 255.
+    /// Per sample: its loss, and how many classes rank ahead of the right one, up to 255. `metrics` has a row
+    /// for each sample, with a value for each of [`Description::metrics`].
     Evaluated {
         losses: Packed<f32>,
         ranks: Packed<u8>,
+        metrics: Packed<f32>,
     },
     Probed {
         losses: Packed<f32>,
@@ -87,12 +89,15 @@ pub struct Summary {
     pub clients: u32,
     pub parameters: u32,
     pub test_samples: u32,
+    /// The size of [`Description::constants`].
+    pub constant_bytes: u32,
 }
 
 impl Summary {
     /// Room for the largest message of a run of this size.
     pub fn frame_bytes(&self) -> usize {
-        (16 << 20) + 4 * self.parameters as usize + 160 * self.clients as usize + 8 * self.test_samples as usize
+        let model = 4 * self.parameters as usize + self.constant_bytes as usize;
+        (16 << 20) + model + 160 * self.clients as usize + 8 * self.test_samples as usize
     }
 }
 
@@ -113,19 +118,49 @@ pub struct Description {
     pub tensors: Vec<TensorInfo>,
     /// The tensors, one after another, each in PyTorch's layout.
     pub weights: Packed<f32>,
+    pub constants: Vec<Constant>,
+    /// The model predicts text, so that its loss also reads as a perplexity.
+    pub is_language_model: bool,
+    /// The names of the user's own metrics.
+    pub metrics: Vec<String>,
     pub inputs: Vec<Input>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A tensor that training leaves alone. It crosses once, for the saved model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Constant {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// As safetensors names it: `F32`, `I64`, `BOOL`.
+    pub dtype: String,
+    pub bytes: Packed<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorInfo {
     pub name: String,
     pub shape: Vec<usize>,
+    /// A statistic, not a parameter. Sums carry weight × its value in place of weight × its delta, and it becomes their
+    /// weighted mean, past the server optimiser.
+    pub is_buffer: bool,
+    /// The other names of a tied tensor, under which it is saved too.
+    pub aliases: Vec<String>,
 }
 
 impl TensorInfo {
     pub fn elements(&self) -> usize {
         self.shape.iter().fold(1, |product, &extent| product.saturating_mul(extent))
     }
+}
+
+/// What a learner takes of its machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    /// Since the last sample, where 100 is one core.
+    pub cpu_percent: Option<f32>,
+    pub memory_mib: Option<f32>,
+    pub gpu_percent: Option<f32>,
+    pub gpu_memory_mib: Option<f32>,
 }
 
 /// One client's local training.

@@ -10,10 +10,11 @@ mod power_of_choice;
 mod random;
 mod refl;
 
-pub use fedclock_base::{ClientId, Rng, VirtualTime};
+pub use fedclock_base::{ClientId, Error, Result, Rng, VirtualTime};
 
 use fedclock_base::{Invalid, check};
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 
 pub trait Sampler {
     /// The available clients whose loss under the current model the next `select` needs. It costs no virtual time.
@@ -29,6 +30,26 @@ pub trait Sampler {
 
     /// The scale of the utility noise, for a policy that keeps rewards. Otherwise it is the round's mean utility.
     fn mean_reward(&self) -> Option<f64> {
+        None
+    }
+
+    /// Everything that it has learnt, for a checkpoint. A policy that keeps nothing between rounds has no need of this.
+    fn save(&mut self) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    /// Takes back what [`Self::save`] gave. The policy was built for the same clients, perhaps with other settings.
+    fn restore(&mut self, _state: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Figures that show its state after a round, by name. They go into `sampler.csv`.
+    fn gauges(&self) -> Vec<(&'static str, f64)> {
+        Vec::new()
+    }
+
+    /// Why the last call went wrong, if it did. It is asked after every call, and an error stops the run.
+    fn take_failure(&mut self) -> Option<Error> {
         None
     }
 }
@@ -172,6 +193,7 @@ impl Feedback {
 pub struct SamplerConfig {
     policy: Policy,
     noise: f64,
+    init: Option<PathBuf>,
     oort: oort::OortConfig,
     power_of_choice: power_of_choice::PowerOfChoiceConfig,
     fedcs: fedcs::FedCsConfig,
@@ -214,6 +236,26 @@ impl SamplerConfig {
     /// The deviation of the noise on utilities, as a multiple of the mean reward.
     pub fn noise(&self) -> f64 {
         self.noise
+    }
+
+    /// The run whose sampler state this one starts from.
+    pub fn init(&self) -> Option<&Path> {
+        self.init.as_deref()
+    }
+
+    /// The settings that name files, by key.
+    pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
+        self.init.iter_mut().map(|path| ("sampler.init", path)).collect()
+    }
+
+    /// As [`Self::build`], for any policy. `names` are the data's own client ids, or empty if it has none.
+    pub fn start(&self, clients: &[Client], _names: &[String], _seed: u64) -> Result<Box<dyn Sampler>> {
+        Ok(self.build(clients))
+    }
+
+    /// The files that the policy is made of, for the run's record of its inputs.
+    pub fn inputs(&self) -> Result<Vec<fedclock_base::Input>> {
+        Ok(Vec::new())
     }
 
     /// The policy for these clients, of which at least one is eligible.

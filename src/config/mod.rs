@@ -5,7 +5,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use fedclock_aggregator::{EvalConfig, Experiment, RoundConfig, ServerConfig, StopConfig};
+use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, RoundConfig, ServerConfig, StopConfig};
 use fedclock_base::{Error, Invalid, Result, check, read_text};
 use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings};
 use fedclock_profiles::ProfilesConfig;
@@ -31,12 +31,27 @@ pub(crate) struct Config {
     profiles: ProfilesConfig,
     eval: EvalConfig,
     stop: StopConfig,
+    checkpoint: CheckpointConfig,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let (data, model, client, round, sampler, server, profiles, eval, stop) = Default::default();
-        Self { name: None, seed: 1, rounds: 100, data, model, client, round, sampler, server, profiles, eval, stop }
+        let (data, model, client, round, sampler, server, profiles, eval, stop, checkpoint) = Default::default();
+        Self {
+            name: None,
+            seed: 1,
+            rounds: 100,
+            data,
+            model,
+            client,
+            round,
+            sampler,
+            server,
+            profiles,
+            eval,
+            stop,
+            checkpoint,
+        }
     }
 }
 
@@ -51,8 +66,9 @@ impl Config {
         let mut config: Self =
             serde_path_to_error::deserialize(table).map_err(|error| source.blame(&explain::explain(&error)))?;
         config.validate().map_err(|invalid| source.blame(&invalid))?;
+        let Self { data, model, sampler, profiles, .. } = &mut config;
         for (key, file) in
-            config.data.paths_mut().into_iter().chain(config.model.paths_mut()).chain(config.profiles.paths_mut())
+            [data.paths_mut(), model.paths_mut(), sampler.paths_mut(), profiles.paths_mut()].into_iter().flatten()
         {
             *file = source.absolute(key, file)?;
         }
@@ -83,11 +99,12 @@ impl Config {
     }
 
     fn aggregator_settings(&self) -> Experiment {
-        let Self { name, seed, rounds, round, sampler, server, profiles, eval, stop, .. } = self.clone();
+        let Self { name, seed, rounds, round, sampler, server, profiles, eval, stop, checkpoint, .. } = self.clone();
         let mut experiment = Experiment::default();
         (experiment.name, experiment.seed, experiment.rounds) = (name.unwrap_or_default(), seed, rounds);
         (experiment.round, experiment.sampler, experiment.server) = (round, sampler, server);
         (experiment.profiles, experiment.eval, experiment.stop) = (profiles, eval, stop);
+        experiment.checkpoint = checkpoint;
         (experiment.data_set, experiment.model) = (self.data.source_name().into(), self.model.name().into());
         experiment
     }

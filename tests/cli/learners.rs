@@ -154,6 +154,7 @@ fn a_learner_with_another_protocol_or_other_data_is_refused() {
                 return reason;
             }
             let summary = Summary {
+                constant_bytes: 0,
                 digest: "other".into(),
                 device: device.into(),
                 width: 1,

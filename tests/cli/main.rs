@@ -2,13 +2,19 @@
 
 mod bad_input;
 mod compare;
+mod datasets;
 mod devices;
+mod import;
 mod learners;
+mod passport;
 mod plot;
+mod profiles;
+mod python;
 mod pytorch;
 mod runs;
 mod scale;
 mod shipped;
+mod view;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -150,7 +150,7 @@ impl Engine {
             seed: experiment.seed,
             launches: vec![0; clients.len()],
             roster: Roster::new(&clients, availability),
-            sampler: experiment.sampler.build(&clients),
+            sampler: experiment.sampler.start(&clients, &[], experiment.seed)?,
             round: 1,
             open: Open::default(),
             last_duration: VirtualTime::ZERO,

@@ -115,7 +115,9 @@ impl Pool {
         let request =
             |block: Range<usize>| ToLearner::Evaluate { version, start: block.start as u32, end: block.end as u32 };
         let accept = |block: Range<usize>, reply| match reply {
-            ToAggregator::Evaluated { losses, ranks } if losses.len() == block.len() && ranks.len() == block.len() => {
+            ToAggregator::Evaluated { losses, ranks, .. }
+                if losses.len() == block.len() && ranks.len() == block.len() =>
+            {
                 scores.splice(block, losses.0.into_iter().zip(ranks.0));
                 true
             }

@@ -11,13 +11,15 @@ use std::path::PathBuf;
 pub struct DataConfig {
     pub(super) source: Option<Source>,
     pub(super) path: Option<PathBuf>,
+    /// `FILE:FUNCTION` of the user's own data, in place of a source.
+    pub(crate) python: Option<PathBuf>,
     pub(super) clients: usize,
     pub(super) partition: Partition,
     pub(super) concentration: f64,
     pub(super) shards_per_client: usize,
     min_samples: u32,
     max_samples: Option<u32>,
-    pub(super) seed: Option<u64>,
+    pub(crate) seed: Option<u64>,
     pub(super) validation: f64,
     pub(super) flipped_clients: f64,
     pub(super) normalize: Option<Normalize>,
@@ -61,6 +63,7 @@ impl Default for DataConfig {
         Self {
             source: None,
             path: None,
+            python: None,
             clients: 100,
             partition: Partition::Iid,
             concentration: 0.5,
@@ -85,6 +88,7 @@ impl Default for SyntheticConfig {
 impl DataConfig {
     pub fn source_name(&self) -> &'static str {
         match self.source {
+            None if self.python.is_some() => "python",
             Some(Source::Synthetic) | None => "synthetic",
             Some(Source::Mnist) => "mnist",
             Some(Source::FashionMnist) => "fashion-mnist",
@@ -94,7 +98,8 @@ impl DataConfig {
 
     /// The settings that name files, by key.
     pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
-        self.path.iter_mut().map(|path| ("data.path", path)).collect()
+        let files = [("data.path", &mut self.path), ("data.python", &mut self.python)];
+        files.into_iter().filter_map(|(key, path)| Some((key, path.as_mut()?))).collect()
     }
 
     /// Writes out where the data is, if this machine has it in a usual place.
@@ -115,6 +120,10 @@ impl DataConfig {
 
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         match (self.source, &self.path) {
+            (None, _) if self.python.is_some() => {}
+            (Some(_), _) if self.python.is_some() => {
+                return Err(Invalid::new("data.python", "takes the place of data.source; keep one of the two"));
+            }
             (None, _) => {
                 let problem =
                     "is missing; under [data], set it to \"synthetic\", \"mnist\", \"fashion-mnist\" or \"npz\"";

@@ -61,6 +61,8 @@ enum Training {
 pub(crate) struct Dataset {
     pub(crate) shape: Shape,
     pub(crate) classes: usize,
+    /// The features are the positions of characters in an alphabet of `classes`, and the label is the next one.
+    pub(crate) is_text: bool,
     /// Per channel, `[a, b]` such that the model sees a × stored value + b.
     pub(crate) scaling: Vec<[f32; 2]>,
     pub(crate) sizes: Vec<u32>,
@@ -95,6 +97,7 @@ impl Dataset {
         Ok(Self {
             scaling: scaling(config, shape, &test)?,
             classes: synthetic::CLASSES,
+            is_text: false,
             client_ids: None,
             flipped: choose_flipped(config, seed, sizes.len()),
             training: Training::OnDemand(source),
@@ -159,6 +162,7 @@ impl Dataset {
             },
             shape,
             classes,
+            is_text: false,
             flipped,
             client_ids,
             test,

@@ -117,7 +117,7 @@ impl Model {
             _ => return Ok(()),
         };
         for (name, shape) in [("weight", weight), ("bias", vec![output.channels])] {
-            let tensor = TensorInfo { name: format!("{index}.{name}"), shape };
+            let tensor = TensorInfo { name: format!("{index}.{name}"), shape, ..TensorInfo::default() };
             self.parameters = self.parameters.saturating_add(tensor.elements());
             self.tensors.push(tensor);
         }

@@ -1,0 +1,11 @@
+//! The `completions` command.
+
+use fedclock_base::{Error, Result};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fedclock completions")]
+pub(crate) struct Args {}
+
+pub(crate) fn execute(_: &Args) -> Result<()> {
+    Err(Error::Input("this command is not built yet".into()))
+}
