@@ -13,6 +13,13 @@ pub struct Input {
     pub sha256: String,
 }
 
+impl Input {
+    /// For an input that is not one whole file, such as a folder of images.
+    pub fn new(path: &Path, sha256: String) -> Self {
+        Self { path: path.display().to_string(), sha256 }
+    }
+}
+
 /// SHA-256 in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
@@ -33,7 +40,7 @@ pub fn read_input(path: &Path, limit_mib: u64) -> Result<(Vec<u8>, Input)> {
     if file.take(limit + 1).read_to_end(&mut bytes).map_err(failed)? as u64 > limit {
         return Err(too_large());
     }
-    let input = Input { path: path.display().to_string(), sha256: digest(&bytes) };
+    let input = Input::new(path, digest(&bytes));
     Ok((bytes, input))
 }
 

@@ -21,6 +21,7 @@ pub enum Purpose {
     SyntheticSample = 12,
     StandIn = 13,
     Flips = 14,
+    HoldOut = 15,
 }
 
 /// The stream for one seed, purpose and key, such as `[round, 0]` or `[client, launch]`.

@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::{Add, Sub};
 
 /// An instant or a span on the virtual clock, in whole microseconds. It prints as seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct VirtualTime(u64);
 
 impl VirtualTime {
