@@ -1,0 +1,83 @@
+//! Views of the values in a pickle.
+
+use super::{Array, Item, Object, Pickle};
+
+/// A value in a [`Pickle`]. numpy's scalars are plain numbers and strings here. It is also a serde `Deserializer`.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Value<'p> {
+    None,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(&'p str),
+    /// Also Python 2's `str`.
+    Bytes(&'p [u8]),
+    /// A list, a tuple, or an array of strings or objects.
+    List(List<'p>),
+    Dict(Dict<'p>),
+    Array(Array<'p>),
+}
+
+#[derive(Clone, Copy)]
+pub struct List<'p> {
+    pickle: &'p Pickle<'p>,
+    items: &'p [Item],
+}
+
+#[derive(Clone, Copy)]
+pub struct Dict<'p>(List<'p>);
+
+impl Pickle<'_> {
+    #[inline]
+    pub(super) fn value(&self, item: Item) -> Value<'_> {
+        match item {
+            Item::Bool(value) => Value::Bool(value),
+            Item::Int(value) => Value::Int(value.into()),
+            Item::Float(value) => Value::Float(value),
+            Item::Text(span) => Value::Text(str::from_utf8(span.of(self.bytes)).expect("text is checked when read")),
+            Item::Bytes(span) => Value::Bytes(span.of(self.bytes)),
+            Item::None | Item::Global(_) => Value::None,
+            Item::Object(index) => match &self.objects[index as usize] {
+                Object::List(items) => Value::List(List { pickle: self, items }),
+                Object::Dict(items) => Value::Dict(Dict(List { pickle: self, items })),
+                Object::Text(text) => Value::Text(text),
+                Object::Bytes(bytes) => Value::Bytes(bytes),
+                Object::Long(value) => Value::Int(*value),
+                Object::Array(array) => Array::value(&array.shape, array.dtype, &array.data),
+                Object::Dtype(_) | Object::EmptyArray => Value::None,
+            },
+        }
+    }
+}
+
+impl<'p> Value<'p> {
+    /// Text, or bytes that are UTF-8.
+    pub fn as_str(self) -> Option<&'p str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    /// What a dict holds under the string `key`, be that text or bytes.
+    pub fn get(self, key: &str) -> Option<Self> {
+        let Self::Dict(dict) = self else { return None };
+        dict.iter().rfind(|(name, _)| name.as_str() == Some(key)).map(|(_, value)| value)
+    }
+}
+
+impl<'p> List<'p> {
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Value<'p>> {
+        self.items.iter().map(|&item| self.pickle.value(item))
+    }
+}
+
+impl<'p> Dict<'p> {
+    /// Keys and values in the file's order. A key that the file repeats comes twice.
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = (Value<'p>, Value<'p>)> + ExactSizeIterator {
+        let List { pickle, items } = self.0;
+        items.as_chunks().0.iter().map(|&[key, value]| (pickle.value(key), pickle.value(value)))
+    }
+}
