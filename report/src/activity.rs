@@ -1,7 +1,8 @@
 //! What a run's clients did, from its tables, and the charts of that.
 
-use crate::canvas::{COLOURS, Canvas, Scale, swatch};
+use crate::canvas::{COLOURS, Canvas, Medium, Scale, swatch};
 use crate::curves::Curve;
+use crate::table::whole_rows;
 use fedclock_base::{Error, Result, VirtualTime, gini};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -38,8 +39,32 @@ struct LaunchRow {
 
 fn each_row<T: DeserializeOwned>(dir: &Path, name: &str, mut take: impl FnMut(T)) -> Result<()> {
     let path = dir.join(name);
-    let rows = csv::Reader::from_path(&path).map_err(|cause| Error::in_file(&path, cause))?.into_deserialize();
+    let rows =
+        csv::Reader::from_reader(whole_rows(&path).map_err(|cause| Error::in_file(&path, cause))?).into_deserialize();
     rows.into_iter().try_for_each(|row| row.map(&mut take)).map_err(|cause| Error::in_file(&path, cause))
+}
+
+/// Aggregated updates by their staleness.
+#[derive(Default)]
+pub(crate) struct Staleness(Vec<u64>);
+
+impl Staleness {
+    pub(crate) fn count(&mut self, staleness: u32) {
+        let staleness = staleness.min(1000) as usize;
+        self.0.resize(self.0.len().max(staleness + 1), 0);
+        self.0[staleness] += 1;
+    }
+
+    pub(crate) fn svg(&self, medium: Medium) -> String {
+        let mut x = Scale::up_to("Staleness (rounds)", self.0.len() as f64 - 1.0, 1.0);
+        x.range = -0.5..x.range.end + 0.5;
+        let most = self.0.iter().max().map_or(0.0, |&count| count as f64);
+        let mut canvas = Canvas::on(medium, x, Scale::up_to("Aggregated updates", most, 1.0), 200.0);
+        let bars = || (0..).map(f64::from).zip(self.0.iter().map(|&count| count as f64));
+        bars().for_each(|(staleness, count)| canvas.bar(staleness - 0.4..staleness + 0.4, 0.0..count, COLOURS[0]));
+        canvas.values("updates", COLOURS[0], bars());
+        canvas.finish()
+    }
 }
 
 #[derive(Default)]
@@ -52,7 +77,7 @@ pub(crate) struct Activity {
     pub(crate) transfers: u64,
     /// Of the eligible clients' aggregated updates.
     pub(crate) gini: f64,
-    by_staleness: Vec<u64>,
+    pub(crate) staleness: Staleness,
     /// The launches of each kind, for each tenth of the eligible clients from fastest to slowest.
     by_speed: [[u64; 3]; 10],
     /// Start, end and kind.
@@ -89,9 +114,7 @@ impl Activity {
                 activity.wasted_s += end - row.start;
                 return;
             }
-            let staleness = staleness.min(1000) as usize;
-            activity.by_staleness.resize(activity.by_staleness.len().max(staleness + 1), 0);
-            activity.by_staleness[staleness] += 1;
+            activity.staleness.count(staleness);
             updates[rank] += 1;
         })?;
         Ok(Self { gini: gini(updates), ..activity })
@@ -100,17 +123,6 @@ impl Activity {
     /// Each round's duration in seconds.
     pub(crate) fn durations(&self) -> Curve {
         (1..).zip(&self.rounds).map(|(number, round)| (f64::from(number), round.duration)).collect()
-    }
-
-    pub(crate) fn staleness_svg(&self) -> String {
-        let mut x = Scale::up_to("Staleness (rounds)", self.by_staleness.len() as f64 - 1.0, 1.0);
-        x.range = -0.5..x.range.end + 0.5;
-        let most = self.by_staleness.iter().max().map_or(0.0, |&count| count as f64);
-        let mut canvas = Canvas::new(x, Scale::up_to("Aggregated updates", most, 1.0), 200.0);
-        for (staleness, &count) in (0..).map(f64::from).zip(&self.by_staleness) {
-            canvas.bar(staleness - 0.4..staleness + 0.4, 0.0..count as f64, COLOURS[0]);
-        }
-        canvas.finish()
     }
 
     pub(crate) fn speed_svg(&self) -> String {
@@ -174,7 +186,7 @@ mod tests {
         }
         let activity = Activity::read(dir.path()).unwrap();
         assert_eq!((activity.compute_s, activity.wasted_s, activity.transfers), (29.0, 13.0, 7));
-        assert!((activity.gini - 2.0 / 3.0).abs() < 1e-12 && activity.by_staleness == [2]);
+        assert!((activity.gini - 2.0 / 3.0).abs() < 1e-12 && activity.staleness.0 == [2]);
         assert_eq!([0, 3, 6].map(|tenth| activity.by_speed[tenth]), [[2, 0, 0], [0, 0, 1], [0, 1, 0]]);
     }
 }

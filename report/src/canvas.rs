@@ -6,9 +6,8 @@ use ttf_parser::Face;
 
 pub(crate) const FONT: &str = "DejaVu Sans";
 const TEXT: f64 = 13.0;
-const WIDTH: f64 = 720.0;
 const TOP: f64 = 14.0;
-const RIGHT: f64 = WIDTH - 28.0;
+const RIGHT_MARGIN: f64 = 28.0;
 const LEGEND_ROW: f64 = 20.0;
 /// The Okabe–Ito colours, which stay apart for colour-blind readers.
 pub(crate) const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
@@ -48,6 +47,25 @@ pub(crate) fn swatch(colour: &str) -> String {
     format!(r#"stroke="{colour}" stroke-width="10""#)
 }
 
+/// `value` to about five digits, for people.
+pub(crate) fn rounded(value: f64) -> String {
+    match value.abs() {
+        0.0 | 1e-3..1e9 => {
+            let scale = 10f64.powi((4 - value.abs().max(0.1).log10().floor() as i32).max(0));
+            ((value * scale).round() / scale).to_string()
+        }
+        _ => format!("{value:.3e}"),
+    }
+}
+
+/// Where a chart is shown.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Medium {
+    Paper,
+    /// Narrow enough for a phone, and with the values that the dashboard shows on hover.
+    Dashboard,
+}
+
 /// An axis: its title, its range, and the labels at its ticks.
 pub(crate) struct Scale {
     pub(crate) title: String,
@@ -58,23 +76,32 @@ pub(crate) struct Scale {
 impl Scale {
     /// From zero to the first round tick at or over `top`, with ticks at least `finest` apart.
     pub(crate) fn up_to(title: impl Into<String>, top: f64, finest: f64) -> Self {
-        let top = if top > 1e-6 { top } else { 1.0 };
-        let decade = 10f64.powf((top / 7.0).log10().floor());
+        Self::between(title, 0.0, top, finest)
+    }
+
+    /// The same, reaching down to a `low` of zero or less.
+    pub(crate) fn between(title: impl Into<String>, low: f64, top: f64, finest: f64) -> Self {
+        let (low, top) = if top - low > 1e-6 { (low, top) } else { (0.0, 1.0) };
+        let decade = 10f64.powf(((top - low) / 7.0).log10().floor());
         let step = [1.0, 2.0, 5.0]
             .into_iter()
             .map(|m| m * decade)
-            .find(|step| top / step <= 7.0)
+            .find(|step| (top - low) / step <= 7.0)
             .unwrap_or(10.0 * decade)
             .max(finest);
-        let count = (top / step - 1e-9).ceil().max(1.0);
-        let label =
-            |value: f64| if value < 1e7 { ((value * 1e9).round() / 1e9).to_string() } else { format!("{value:.1e}") };
-        let ticks = (0..=count as usize).map(|i| (i as f64 * step, label(i as f64 * step))).collect();
-        Self { title: title.into(), range: 0.0..count * step, ticks }
+        let first = (low / step + 1e-9).floor();
+        let last = (top / step - 1e-9).ceil().max(first + 1.0);
+        let label = |value: f64| {
+            if value.abs() < 1e7 { ((value * 1e9).round() / 1e9).to_string() } else { format!("{value:.1e}") }
+        };
+        let ticks = (first as i32..=last as i32).map(|i| (i as f64 * step, label(i as f64 * step))).collect();
+        Self { title: title.into(), range: first * step..last * step, ticks }
     }
 }
 
 pub(crate) struct Canvas {
+    medium: Medium,
+    width: f64,
     x: Range<f64>,
     y: Range<f64>,
     left: f64,
@@ -86,9 +113,16 @@ pub(crate) struct Canvas {
 impl Canvas {
     /// Axes around a plot that is `height` high.
     pub(crate) fn new(x: Scale, y: Scale, height: f64) -> Self {
+        Self::on(Medium::Paper, x, y, height)
+    }
+
+    pub(crate) fn on(medium: Medium, x: Scale, y: Scale, height: f64) -> Self {
+        let (width, height) = if medium == Medium::Paper { (720.0, height) } else { (440.0, 210.0) };
+        let right = width - RIGHT_MARGIN;
         let left = 38.0 + y.ticks.iter().map(|(_, label)| text_width(label)).fold(0.0, f64::max);
         let bottom = TOP + height;
-        let mut canvas = Self { x: x.range, y: y.range, left, bottom, body: String::new(), legend: Vec::new() };
+        let mut canvas =
+            Self { medium, width, x: x.range, y: y.range, left, bottom, body: String::new(), legend: Vec::new() };
         for (value, label) in x.ticks {
             let at = canvas.place((value, 0.0)).0;
             canvas.body += &format!(r##"<path d="M{at:.1} {TOP}V{bottom}" stroke="#e4e4e4"/>"##);
@@ -96,12 +130,13 @@ impl Canvas {
         }
         for (value, label) in y.ticks {
             let at = canvas.place((0.0, value)).1;
-            canvas.body += &format!(r##"<path d="M{left:.1} {at:.1}H{RIGHT}" stroke="#e4e4e4"/>"##);
+            canvas.body += &format!(r##"<path d="M{left:.1} {at:.1}H{right}" stroke="#e4e4e4"/>"##);
             canvas.text(left - 7.0, at + 4.5, "end", &label);
         }
-        canvas.body += &format!(r##"<path d="M{left:.1} {TOP}V{bottom}H{RIGHT}" stroke="#444" fill="none"/>"##);
-        canvas.text((left + RIGHT) / 2.0, bottom + 38.0, "middle", &x.title);
-        canvas.body += r#"<g transform="rotate(-90)">"#;
+        canvas.body += &format!(r##"<path d="M{left:.1} {TOP}V{bottom}H{right}" stroke="#444" fill="none"/>"##);
+        canvas.body += r#"<g class="x-title">"#;
+        canvas.text((left + right) / 2.0, bottom + 38.0, "middle", &x.title);
+        canvas.body += r#"</g><g transform="rotate(-90)">"#;
         canvas.text(-(TOP + bottom) / 2.0, 18.0, "middle", &y.title);
         canvas.body += "</g>";
         canvas
@@ -110,7 +145,10 @@ impl Canvas {
     fn place(&self, (x, y): (f64, f64)) -> (f64, f64) {
         let share =
             |value: f64, range: &Range<f64>| ((value - range.start) / (range.end - range.start)).clamp(0.0, 1.0);
-        (self.left + share(x, &self.x) * (RIGHT - self.left), self.bottom - share(y, &self.y) * (self.bottom - TOP))
+        (
+            self.left + share(x, &self.x) * (self.width - RIGHT_MARGIN - self.left),
+            self.bottom - share(y, &self.y) * (self.bottom - TOP),
+        )
     }
 
     fn text(&mut self, x: f64, y: f64, anchor: &str, text: &str) {
@@ -145,16 +183,29 @@ impl Canvas {
         self.text(x + 8.0, y + 4.5, "start", text);
     }
 
+    /// Lets the dashboard show these points on hover: each one's place, and its x and y as text.
+    pub(crate) fn values(&mut self, label: &str, colour: &str, points: impl IntoIterator<Item = (f64, f64)>) {
+        if self.medium == Medium::Dashboard {
+            let entry = |point: (f64, f64)| {
+                let (x, y) = self.place(point);
+                format!("{x:.1},{y:.1},{},{}", rounded(point.0), rounded(point.1))
+            };
+            let values = points.into_iter().map(entry).collect::<Vec<_>>().join(" ");
+            self.body +=
+                &format!(r#"<g data-label="{}" data-colour="{colour}" data-values="{values}"/>"#, escape(label));
+        }
+    }
+
     pub(crate) fn key(&mut self, label: &str, stroke: &str) {
         self.legend.push((label.to_owned(), stroke.to_owned()));
     }
 
     /// Lays the legend out underneath, in as many columns as fit.
     pub(crate) fn finish(mut self) -> String {
-        let (left, top) = (38.0, self.bottom + 60.0);
+        let (left, top, width) = (38.0, self.bottom + 60.0, self.width);
         let legend = std::mem::take(&mut self.legend);
-        let column = (60.0 + legend.iter().map(|(label, _)| text_width(label)).fold(0.0, f64::max)).min(WIDTH - left);
-        let columns = ((WIDTH - left) / column) as usize;
+        let column = (60.0 + legend.iter().map(|(label, _)| text_width(label)).fold(0.0, f64::max)).min(width - left);
+        let columns = ((width - left) / column) as usize;
         for (index, (label, stroke)) in legend.iter().enumerate() {
             let (x, y) = (left + (index % columns) as f64 * column, top + (index / columns) as f64 * LEGEND_ROW);
             self.body += &format!(r#"<path d="M{x:.1} {y}h34" {stroke}/>"#);
@@ -162,7 +213,7 @@ impl Canvas {
         }
         let height = top - 8.0 + legend.len().div_ceil(columns) as f64 * LEGEND_ROW;
         format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="{FONT}, sans-serif" font-size="{TEXT}"><rect width="100%" height="100%" fill="white"/>{}</svg>"#,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="{FONT}, sans-serif" font-size="{TEXT}"><rect width="100%" height="100%" fill="white"/>{}</svg>"#,
             self.body
         )
     }
@@ -181,6 +232,13 @@ mod tests {
             [labels(91.0, 0.0), labels(0.3, 0.0), labels(2.0, 1.0)],
             ["0 20 40 60 80 100", "0 0.05 0.1 0.15 0.2 0.25 0.3", "0 1 2"]
         );
+    }
+
+    #[test]
+    fn an_axis_reaches_below_zero_and_values_keep_five_digits() {
+        assert_eq!(Scale::between("", -3.0, 8.0, 0.0).range, -4.0..8.0);
+        let values = [0.0, 91.23456, -0.0123456, 1234567.8, 1.5e-7].map(rounded);
+        assert_eq!(values, ["0", "91.235", "-0.01235", "1234568", "1.500e-7"]);
     }
 
     #[test]

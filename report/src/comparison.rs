@@ -18,15 +18,15 @@ const FIGURE: &str = "accuracy.svg";
 pub struct Plan {
     format: u32,
     kind: String,
-    name: String,
-    variants: Vec<Variant>,
+    pub(crate) name: String,
+    pub(crate) variants: Vec<Variant>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Variant {
-    label: String,
+    pub(crate) label: String,
     /// The run directories within the comparison's, one for each seed. The i-th runs of all variants are a pair.
-    runs: Vec<String>,
+    pub(crate) runs: Vec<String>,
 }
 
 impl Variant {
@@ -147,6 +147,7 @@ pub struct Comparison {
     pub(crate) variants: Vec<(String, Vec<Option<Run>>)>,
     pub(crate) target: Option<f64>,
     target_was_given: bool,
+    rows: Vec<Row>,
 }
 
 impl Comparison {
@@ -157,17 +158,27 @@ impl Comparison {
             variants.iter().map(|variant| Ok((variant.label.clone(), variant.read(dir)?))).collect::<Result<_>>()?;
         let common =
             variants.iter().flat_map(|(_, seeds)| seeds).flatten().filter_map(|run| best(&run.points)).reduce(f64::min);
-        Ok(Self { name, variants, target: target.or(common), target_was_given: target.is_some() })
+        Ok(Self::new(name, variants, target.or(common), target.is_some()))
+    }
+
+    fn new(
+        name: String,
+        variants: Vec<(String, Vec<Option<Run>>)>,
+        target: Option<f64>,
+        target_was_given: bool,
+    ) -> Self {
+        let comparison = Self { name, variants, target, target_was_given, rows: Vec::new() };
+        Self { rows: comparison.summarise(), ..comparison }
     }
 
     /// One run, for its own report.
     pub(crate) fn of_one(name: String, run: Run) -> Self {
-        Self { variants: vec![(name.clone(), vec![Some(run)])], name, target: None, target_was_given: false }
+        Self::new(name.clone(), vec![(name, vec![Some(run)])], None, false)
     }
 
     /// How many runs did not finish.
     pub fn failed_runs(&self) -> usize {
-        self.rows().iter().map(|row| row.failed).sum()
+        self.rows.iter().map(|row| row.failed).sum()
     }
 
     /// Writes `summary.csv`, `accuracy.svg` and `report.html`.
@@ -175,7 +186,7 @@ impl Comparison {
         let path = dir.join(SUMMARY);
         let mut table = csv::Writer::from_path(&path).map_err(|cause| Error::writing(&path, cause))?;
         // A variant's label starts with a config key, so no spreadsheet takes it for a formula.
-        let written = self.rows().iter().try_for_each(|row| table.serialize(row));
+        let written = self.rows.iter().try_for_each(|row| table.serialize(row));
         written.and_then(|()| Ok(table.flush()?)).map_err(|cause| Error::writing(&path, cause))?;
         Format::Svg
             .save(&Figure { target: self.target, ..Figure::default() }.svg(&self.series()), &dir.join(FIGURE))?;
@@ -186,7 +197,7 @@ impl Comparison {
         self.variants.iter().map(|(label, seeds)| series(label, seeds)).collect()
     }
 
-    fn rows(&self) -> Vec<Row> {
+    fn summarise(&self) -> Vec<Row> {
         let arrival = |run: &Option<Run>| reaching(&run.as_ref()?.points, self.target?).copied();
         let clocks =
             |seeds: &[Option<Run>]| seeds.iter().map(|run| Some(arrival(run)?.clock)).collect::<Option<Vec<f64>>>();
@@ -225,7 +236,7 @@ impl Comparison {
 
     /// A header and a row for each variant, for people. Without a target its four columns are left out.
     pub fn table(&self) -> Vec<Vec<String>> {
-        let rows = self.rows();
+        let rows = &self.rows;
         let unit = |figure: fn(&Row) -> Option<f64>| {
             VirtualTime::from_seconds(rows.iter().filter_map(figure).fold(0.0, f64::max)).unit()
         };
@@ -269,7 +280,7 @@ impl Comparison {
 
     /// What a reader of the table must know.
     pub fn notes(&self) -> Vec<String> {
-        let (rows, mut notes) = (self.rows(), Vec::new());
+        let (rows, mut notes) = (&self.rows, Vec::new());
         let origin =
             if self.target_was_given { "" } else { ", the highest that all finished runs reach; set it with --target" };
         notes.extend(self.target.map(|target| format!("The target is {target:.2}% top-1{origin}.")));
@@ -279,7 +290,7 @@ impl Comparison {
                 "Figures are means of {seeds} paired seeds, with 95% intervals. Speed-up is against the first variant."
             ),
         });
-        for Row { variant, seeds, reached, failed, .. } in &rows {
+        for Row { variant, seeds, reached, failed, .. } in rows {
             if *failed > 0 {
                 notes.push(format!("{variant}: {failed} of {seeds} runs failed, and count as not reached."));
             } else if reached < seeds {

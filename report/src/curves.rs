@@ -1,7 +1,7 @@
 //! Learning curves.
 
 use crate::Series;
-use crate::canvas::{COLOURS, Canvas, Scale, pen};
+use crate::canvas::{COLOURS, Canvas, Medium, Scale, pen};
 use crate::history::Point;
 use fedclock_base::VirtualTime;
 
@@ -50,34 +50,52 @@ impl Figure {
             Some((x, if self.metric == Metric::Accuracy { point.top_1 } else { point.loss? }))
         };
         let curve = |run: &Vec<Point>| smoothed(&run.iter().filter_map(place).collect::<Curve>(), self.smoothing);
-        let curves: Vec<_> =
-            series.iter().map(|series| (&*series.label, series.runs.iter().map(curve).collect())).collect();
+        let lines =
+            Line::in_turn(series.iter().map(|series| (&*series.label, series.runs.iter().map(curve).collect())));
         let x = if self.axis == Axis::Clock { (format!("Virtual time ({unit})"), 0.0) } else { ("Round".into(), 1.0) };
         match self.metric {
-            Metric::Accuracy => draw(&curves, x, "Top-1 accuracy (%)", self.target),
-            Metric::Loss => draw(&curves, x, "Test loss", None),
+            Metric::Accuracy => draw(Medium::Paper, &lines, x, "Top-1 accuracy (%)", self.target),
+            Metric::Loss => draw(Medium::Paper, &lines, x, "Test loss", None),
         }
     }
 }
 
-/// Draws each label's curves as their mean, in a band from the lowest to the highest. `x` is the axis's title and its
-/// finest step.
-pub(crate) fn draw(series: &[(&str, Vec<Curve>)], x: (String, f64), y: &str, target: Option<f64>) -> String {
-    let bands: Vec<_> = series.iter().map(|(_, curves)| band(curves)).collect();
+/// Curves that are drawn as their mean, in a band from the lowest to the highest.
+pub(crate) struct Line {
+    pub(crate) label: String,
+    pub(crate) pen: usize,
+    pub(crate) curves: Vec<Curve>,
+}
+
+impl Line {
+    /// Gives each the next pen.
+    pub(crate) fn in_turn(lines: impl IntoIterator<Item = (impl Into<String>, Vec<Curve>)>) -> Vec<Self> {
+        lines.into_iter().zip(0..).map(|((label, curves), pen)| Self { label: label.into(), pen, curves }).collect()
+    }
+}
+
+/// `x` is the axis's title and its finest step.
+pub(crate) fn draw(medium: Medium, lines: &[Line], x: (String, f64), y: &str, target: Option<f64>) -> String {
+    let bands: Vec<_> = lines.iter().map(|line| band(&line.curves)).collect();
     let right = bands.iter().flatten().map(|(x, _)| *x).fold(0.0, f64::max);
+    let bottom = bands.iter().flatten().map(|(_, [low, ..])| *low).fold(0.0, f64::min);
     let top = bands.iter().flatten().map(|(_, [.., high])| *high).chain(target).fold(0.0, f64::max);
-    let mut canvas = Canvas::new(Scale::up_to(x.0, right, x.1), Scale::up_to(y, top, 0.0), 320.0);
-    let colour = |index: usize| COLOURS[index % COLOURS.len()];
-    for (index, band) in bands.iter().enumerate().filter(|(index, _)| series[*index].1.len() > 1) {
+    let mut canvas = Canvas::on(medium, Scale::up_to(x.0, right, x.1), Scale::between(y, bottom, top, 0.0), 320.0);
+    let colour = |line: &Line| COLOURS[line.pen % COLOURS.len()];
+    for (band, line) in bands.iter().zip(lines).filter(|(_, line)| line.curves.len() > 1) {
         let outline =
             band.iter().map(|&(x, [low, ..])| (x, low)).chain(band.iter().rev().map(|&(x, [.., high])| (x, high)));
-        canvas.area(outline, colour(index), 0.16);
+        canvas.area(outline, colour(line), 0.16);
     }
-    for (index, (band, (label, _))) in bands.iter().zip(series).enumerate() {
-        canvas.line(band.iter().map(|&(x, [_, mean, _])| (x, mean)), &pen(index));
+    for (band, line) in bands.iter().zip(lines) {
+        let means = || band.iter().map(|&(x, [_, mean, _])| (x, mean));
+        canvas.line(means(), &pen(line.pen));
         // The dot marks where a curve ends, and is all there is of a single point.
-        band.last().into_iter().for_each(|&(x, [_, mean, _])| canvas.dot((x, mean), colour(index)));
-        canvas.key(label, &pen(index));
+        means().next_back().into_iter().for_each(|end| canvas.dot(end, colour(line)));
+        canvas.values(&line.label, colour(line), means());
+        if medium == Medium::Paper || lines.len() > 1 {
+            canvas.key(&line.label, &pen(line.pen));
+        }
     }
     if let Some(target) = target {
         canvas.line([(0.0, target), (f64::INFINITY, target)], GUIDE);
@@ -109,7 +127,7 @@ fn band(curves: &[Curve]) -> Vec<(f64, [f64; 3])> {
                 y0 + (y1 - y0) * (x - x0) / (x1 - x0)
             }
         });
-        let (low, high) = (values.clone().fold(f64::INFINITY, f64::min), values.clone().fold(0.0, f64::max));
+        let (low, high) = (values.clone().fold(f64::INFINITY, f64::min), values.clone().fold(f64::MIN, f64::max));
         (x, [low, values.sum::<f64>() / curves.len() as f64, high])
     };
     grid.iter().copied().step_by(grid.len().div_ceil(RESOLUTION).max(1)).rev().map(at).collect()

@@ -1,7 +1,8 @@
 //! `report.html`: one file with no scripts and no requests.
 
-use crate::canvas::escape;
+use crate::canvas::{Medium, escape};
 use crate::comparison::Run;
+use crate::curves::Line;
 use crate::history::Manifest;
 use crate::{Axis, Comparison, Figure, Metric, curves, export};
 use fedclock_base::Result;
@@ -17,38 +18,45 @@ pub fn write_run_report(dir: &Path) -> Result<()> {
     write_page(dir, &alone, &[format!("Status: {} ({reason}). Computed on {device}.", manifest.status)], &alone.table())
 }
 
-fn figures<'a>(figures: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let figure = |(caption, svg)| format!("<figure><figcaption>{caption}</figcaption>{svg}</figure>\n");
-    format!("<div class=\"figures\">\n{}</div>\n", figures.into_iter().map(figure).collect::<String>())
+pub(crate) fn element(tag: &str, text: &str) -> String {
+    format!("<{tag}>{}</{tag}>", escape(text))
+}
+
+/// The first row is the header.
+pub(crate) fn html_table(table: &[Vec<String>]) -> String {
+    let rows = table.iter().enumerate().map(|(index, row)| {
+        let cells = row.iter().map(|cell| element(if index == 0 { "th" } else { "td" }, cell));
+        format!("<tr>{}</tr>\n", cells.collect::<String>())
+    });
+    format!("<div class=\"table\"><table>\n{}</table></div>\n", rows.collect::<String>())
+}
+
+/// Charts under their captions.
+pub(crate) fn figures(figures: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> String {
+    let figures = figures
+        .into_iter()
+        .map(|(caption, svg)| format!("<figure>{}{svg}</figure>\n", element("figcaption", caption.as_ref())));
+    format!("<div class=\"figures\">\n{}</div>\n", figures.collect::<String>())
 }
 
 pub(crate) fn write_page(dir: &Path, comparison: &Comparison, notes: &[String], table: &[Vec<String>]) -> Result<()> {
-    let element = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>", escape(text));
     let mut body = element("h1", &comparison.name);
     body.extend(notes.iter().map(|note| element("p", note)));
-    let rows = table.iter().enumerate().map(|(index, row)| {
-        format!(
-            "<tr>{}</tr>\n",
-            row.iter().map(|cell| element(if index == 0 { "th" } else { "td" }, cell)).collect::<String>()
-        )
-    });
-    body += &format!("<div class=\"table\"><table>\n{}</table></div>\n", rows.collect::<String>());
+    body += &html_table(table);
     body += "<p>Compute is the clients' simulated time over the whole run, and wasted is the part that was not aggregated. \
              Gini is 0 if all clients have as many updates, and near 1 if a few have them all. Bands span the seeds.</p>\n";
 
     let series = comparison.series();
     let curve = |metric, axis| Figure { metric, axis, target: comparison.target, smoothing: 0 }.svg(&series);
     let durations = |seeds: &[Option<Run>]| seeds.iter().flatten().map(|run| run.activity.durations()).collect();
-    let durations: Vec<_> = series
-        .iter()
-        .zip(&comparison.variants)
-        .map(|(series, (_, seeds))| (&*series.label, durations(seeds)))
-        .collect();
+    let durations = Line::in_turn(
+        series.iter().zip(&comparison.variants).map(|(series, (_, seeds))| (&*series.label, durations(seeds))),
+    );
     body += &figures([
         ("Accuracy against virtual time", curve(Metric::Accuracy, Axis::Clock)),
         ("Accuracy against rounds", curve(Metric::Accuracy, Axis::Rounds)),
         ("Loss against virtual time", curve(Metric::Loss, Axis::Clock)),
-        ("Round durations", curves::draw(&durations, ("Round".into(), 1.0), "Duration (s)", None)),
+        ("Round durations", curves::draw(Medium::Paper, &durations, ("Round".into(), 1.0), "Duration (s)", None)),
     ]);
     for (label, seeds) in &comparison.variants {
         let Some(Run { activity, .. }) = seeds.iter().flatten().next() else { continue };
@@ -56,7 +64,7 @@ pub(crate) fn write_page(dir: &Path, comparison: &Comparison, notes: &[String], 
         body += &element("h2", &format!("Clients of {label}{which}"));
         body += &figures([
             ("Who was picked, by device speed", activity.speed_svg()),
-            ("Staleness", activity.staleness_svg()),
+            ("Staleness", activity.staleness.svg(Medium::Paper)),
             ("Three rounds from the middle of the run", activity.timeline_svg()),
         ]);
     }

@@ -1,0 +1,104 @@
+//! Where a run and its repetition part.
+
+use crate::Record;
+use crate::record::{HISTORY, read_evaluations};
+use crate::table::whole_rows;
+use csv::StringRecord;
+use fedclock_base::{Error, Result};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+/// How one file compares.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Verdict {
+    pub name: &'static str,
+    pub matches: bool,
+    /// The first round that differs, if the file tells.
+    pub round: Option<u32>,
+}
+
+/// Compares the run in `stored` with its repetition in `fresh`. Of a run that was cut short, only the rounds that it
+/// completed count.
+pub fn differences(stored: &Path, record: &Record, fresh: &Path) -> Result<Vec<Verdict>> {
+    let mut verdicts = Vec::new();
+    for name in Record::REPEATABLE {
+        let [old, new] = [stored, fresh].map(|dir| dir.join(name));
+        let is_table = matches!(name, "rounds.csv" | "participation.csv" | "sampler.csv");
+        let comparable = match name {
+            // Runs from before this file was added have none.
+            "sampler.csv" => old.exists(),
+            "training_perf" => record.is_whole(),
+            HISTORY => record.is_whole() || old.exists(),
+            // After a kill or a failure, the model need not be that of the last whole round.
+            "model.safetensors" => record.is_whole() || record.status == "interrupted",
+            _ => true,
+        };
+        if !comparable || !old.exists() && !new.exists() {
+            continue;
+        }
+        let (matches, round) = if !old.exists() || !new.exists() {
+            (false, None)
+        } else if same_bytes(&old, &new).map_err(|cause| Error::in_file(&old, cause))? {
+            (true, None)
+        } else if is_table || name == HISTORY {
+            // A file that cannot be read is not the file that the run wrote.
+            let round =
+                if is_table { parting_row(&old, &new, record) } else { parting_evaluation(stored, fresh, record) };
+            (!record.is_whole() && matches!(round, Ok(None)), round.unwrap_or(None))
+        } else {
+            (false, None)
+        };
+        verdicts.push(Verdict { name, matches, round });
+    }
+    Ok(verdicts)
+}
+
+fn same_bytes(old: &Path, new: &Path) -> std::io::Result<bool> {
+    let (mut old, mut new) = (BufReader::new(File::open(old)?), BufReader::new(File::open(new)?));
+    loop {
+        let (a, b) = (old.fill_buf()?, new.fill_buf()?);
+        let length = a.len().min(b.len());
+        if length == 0 || a[..length] != b[..length] {
+            return Ok(a == b);
+        }
+        old.consume(length);
+        new.consume(length);
+    }
+}
+
+/// The rows of a table, each with the round in which it was written.
+fn rows(path: &Path, record: &Record) -> csv::Result<impl Iterator<Item = csv::Result<(u32, StringRecord)>>> {
+    let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(whole_rows(path)?);
+    let staleness = reader.headers()?.iter().position(|name| name == "staleness");
+    let (last, is_whole) = (record.rounds, record.is_whole());
+    let dated = move |row: StringRecord| {
+        let cell = |index: usize| row.get(index)?.parse::<u32>().ok();
+        // Work that never ended has no staleness, and is written after the last round.
+        let round = cell(0).zip(staleness.map_or(Some(0), cell)).map(|(launch, late)| launch.saturating_add(late));
+        (is_whole || round.is_some_and(|round| round <= last)).then(|| (round.unwrap_or(last), row))
+    };
+    Ok(reader.into_records().filter_map(move |row| row.map(dated).transpose()))
+}
+
+fn parting_row(old: &Path, new: &Path, record: &Record) -> Result<Option<u32>> {
+    let find = || {
+        let (mut old, mut new) = (rows(old, record)?, rows(new, record)?);
+        loop {
+            let pair = [old.next().transpose()?, new.next().transpose()?];
+            if pair[0] != pair[1] || pair[0].is_none() {
+                return csv::Result::Ok(pair.into_iter().flatten().map(|(round, _)| round).min());
+            }
+        }
+    };
+    find().map_err(|cause| Error::in_file(old, cause))
+}
+
+/// The history of a run that was cut short may lack its last evaluations.
+fn parting_evaluation(stored: &Path, fresh: &Path, record: &Record) -> Result<Option<u32>> {
+    let (old, new) = (read_evaluations(stored)?, read_evaluations(fresh)?);
+    let count = if record.is_whole() { old.len().max(new.len()) } else { old.len() };
+    let pair = (0..count).map(|index| [old.get(index), new.get(index)]).find(|[old, new]| old != new);
+    Ok(pair.and_then(|pair| pair.into_iter().flatten().map(|point| *point.get("round").unwrap_or(&0.0) as u32).min()))
+}

@@ -1,0 +1,244 @@
+//! The record of a run for a paper or a model card.
+
+use crate::Record;
+use crate::activity::Activity;
+use crate::canvas::rounded;
+use crate::record::{Evaluation, facts, read_config, read_evaluations};
+use crate::table::scan;
+use fedclock_base::{Error, Input, Result, VirtualTime, read_input};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// The version of the JSON.
+const FORMAT: u32 = 1;
+const FILE_LIMIT_MIB: u64 = 1 << 14;
+
+/// It serialises as what `passport --json` prints.
+#[derive(Debug, Serialize)]
+pub struct Passport {
+    format: u32,
+    name: String,
+    status: String,
+    reason: Option<String>,
+    results: Results,
+    compute: Compute,
+    build: Map<String, Value>,
+    hardware: Map<String, Value>,
+    device: String,
+    inputs: Vec<Input>,
+    outputs: Vec<Input>,
+    settings: toml::Table,
+    /// For a POSIX shell.
+    command: String,
+}
+
+#[derive(Debug, Serialize)]
+struct Results {
+    rounds: u32,
+    clock: f64,
+    parameters: usize,
+    last: Option<Evaluation>,
+    best: Option<Evaluation>,
+    /// The simulated clients' time, the part of it that was not aggregated, and their traffic.
+    compute_s: f64,
+    wasted_s: f64,
+    bytes_sent: f64,
+    gini: f64,
+}
+
+/// What the run really took. The last three come from the learners' samples, of which a short run has none.
+#[derive(Debug, Default, Serialize)]
+struct Compute {
+    wall_s: f64,
+    learners: usize,
+    resumes: u32,
+    cpu_s: Option<f64>,
+    gpu_s: Option<f64>,
+    peak_memory_mib: Option<f64>,
+}
+
+impl Compute {
+    fn read(dir: &Path, record: &Record) -> Result<Self> {
+        let Record { wall_s, learners, resumes, .. } = *record;
+        let (mut compute, mut sampled_at) = (Self { wall_s, learners, resumes, ..Self::default() }, BTreeMap::new());
+        scan(&dir.join("learners.csv"), |row| {
+            let Some(now_s) = row.number("wall_s") else { return };
+            compute.wall_s = compute.wall_s.max(now_s);
+            compute.peak_memory_mib =
+                row.number("memory_mib").into_iter().chain(compute.peak_memory_mib).reduce(f64::max);
+            let Some(before_s) = sampled_at.insert(row.text("learner").to_owned(), now_s) else { return };
+            for (total, column) in [(&mut compute.cpu_s, "cpu_percent"), (&mut compute.gpu_s, "gpu_percent")] {
+                if let Some(percent) = row.number(column) {
+                    *total.get_or_insert(0.0) += percent / 100.0 * (now_s - before_s).max(0.0);
+                }
+            }
+        })?;
+        Ok(compute)
+    }
+}
+
+impl Passport {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let record = Record::read(dir)?;
+        if record.is_running() {
+            return Err(Error::in_file(dir, "this run is still going; its passport can be made when it has ended"));
+        }
+        let (evaluations, activity) = (read_evaluations(dir)?, Activity::read(dir)?);
+        let best =
+            evaluations.iter().reduce(|best, next| if next.get("top_1") > best.get("top_1") { next } else { best });
+        let output = |name: &str| {
+            let mut output = read_input(&dir.join(name), FILE_LIMIT_MIB)?.1;
+            output.path = name.into();
+            Ok(output)
+        };
+        let outputs = Record::REPEATABLE.into_iter().filter(|name| dir.join(name).exists()).map(output);
+        let words = record.repeat_arguments(dir)?;
+        let arguments =
+            shlex::try_join(words.iter().map(String::as_str)).map_err(|cause| Error::in_file(dir, cause))?;
+        Ok(Self {
+            format: FORMAT,
+            results: Results {
+                rounds: record.rounds,
+                clock: record.clock,
+                parameters: record.parameters,
+                last: evaluations.last().cloned(),
+                best: best.cloned(),
+                compute_s: activity.compute_s,
+                wasted_s: activity.wasted_s,
+                bytes_sent: activity.transfers as f64 * record.model_kbit * 125.0,
+                gini: activity.gini,
+            },
+            compute: Compute::read(dir, &record)?,
+            outputs: outputs.collect::<Result<_>>()?,
+            settings: read_config(dir)?,
+            command: format!("fedclock {arguments}"),
+            name: record.name,
+            status: record.status,
+            reason: record.reason,
+            build: record.build,
+            hardware: record.hardware,
+            device: record.device,
+            inputs: record.inputs,
+        })
+    }
+
+    /// Text from the run's files appears only as code, where Markdown gives no character a meaning.
+    pub fn markdown(&self) -> String {
+        let files =
+            |files: &[Input]| list(files.iter().map(|file| format!("{}: {}", code(&file.path), code(&file.sha256))));
+        let sections = [
+            ("Results", list(self.result_lines())),
+            ("Compute used", list(self.compute_lines())),
+            ("Inputs (SHA-256)", if self.inputs.is_empty() { "No file was read.".into() } else { files(&self.inputs) }),
+            ("Outputs (SHA-256)", files(&self.outputs)),
+            ("Settings", block("toml", &settings_in_use(self.settings.clone()).to_string())),
+            ("To repeat it", block("sh", &self.command)),
+        ];
+        let sections = sections.map(|(title, text)| format!("\n\n## {title}\n\n{text}")).concat();
+        format!("# fedclock run {}{sections}", code(&self.name))
+    }
+
+    fn result_lines(&self) -> Vec<String> {
+        let Results { rounds, clock, parameters, ref last, ref best, compute_s, wasted_s, bytes_sent, gini } =
+            self.results;
+        let reason = self.reason.iter().map(|reason| format!(" ({})", code(reason))).collect::<String>();
+        let mut lines = vec![
+            format!("Status: {}{reason}", code(&self.status)),
+            format!("Rounds: {rounds}, in {} of virtual time", readable(clock)),
+            format!("Model parameters: {parameters}"),
+        ];
+        for (title, evaluation) in [("Last", last), ("Best", best)] {
+            let Some(evaluation) = evaluation else { continue };
+            let [round, clock] = ["round", "clock"].map(|key| evaluation.get(key).copied().unwrap_or(0.0));
+            let figures = evaluation.iter().filter(|(key, _)| !matches!(key.as_str(), "round" | "clock"));
+            let figures: Vec<_> = figures.map(|(key, value)| format!("{} {}", code(key), rounded(*value))).collect();
+            lines.push(format!(
+                "{title} evaluation: {}, after round {round} and {}",
+                figures.join(", "),
+                readable(clock)
+            ));
+        }
+        lines.push(format!(
+            "Simulated clients: {} of work, {:.1}% of it wasted; {} MB sent; Gini of their updates {gini:.2}",
+            readable(compute_s),
+            100.0 * wasted_s / compute_s.max(1e-9),
+            rounded(bytes_sent / 1e6),
+        ));
+        lines
+    }
+
+    fn compute_lines(&self) -> Vec<String> {
+        let Compute { wall_s, learners, resumes, cpu_s, gpu_s, peak_memory_mib } = self.compute;
+        let lines = [
+            Some(format!("Build: {}", code(&facts(&self.build)))),
+            Some(format!("Hardware: {}", code(&facts(&self.hardware)))),
+            Some(format!("Device: {}", code(&self.device))),
+            Some(format!("Learners: {learners}")),
+            Some(format!("Wall time: {}", readable(wall_s))),
+            (resumes > 0).then(|| format!("Resumes: {resumes}")),
+            cpu_s.map(|seconds| format!("Learners' processor time: about {}", readable(seconds))),
+            gpu_s.map(|seconds| format!("Learners' GPU time: about {}", readable(seconds))),
+            peak_memory_mib.map(|mib| format!("Most memory of a learner: {mib:.0} MiB")),
+        ];
+        lines.into_iter().flatten().collect()
+    }
+}
+
+fn readable(seconds: f64) -> String {
+    VirtualTime::from_seconds(seconds).readable()
+}
+
+/// Without the tables of the policies and optimisers that the run did not use.
+fn settings_in_use(mut settings: toml::Table) -> toml::Table {
+    for (section, key) in [("sampler", "policy"), ("server", "optimizer")] {
+        let Some(section) = settings.get_mut(section).and_then(toml::Value::as_table_mut) else { continue };
+        let chosen = section.get(key).and_then(toml::Value::as_str).map(str::to_owned);
+        section.retain(|name, value| !value.is_table() || Some(name) == chosen.as_deref());
+    }
+    settings
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().map(|item| format!("- {item}")).collect::<Vec<_>>().join("\n")
+}
+
+/// At least `least` backticks, and more than `text` has in a row.
+fn fence(text: &str, least: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(least, usize::max))
+}
+
+fn code(text: &str) -> String {
+    let (fence, pad) = (fence(text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    format!("{fence}{pad}{}{pad}{fence}", text.replace(char::is_control, " "))
+}
+
+fn block(language: &str, text: &str) -> String {
+    let (fence, text) = (fence(text, 3), text.replace(|c: char| c.is_control() && c != '\n', " "));
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_can_leave_its_code_span_or_block() {
+        assert_eq!([code("a*b"), code("`a``\n<b>")], ["`a*b`", "``` `a`` <b> ```"]);
+        assert_eq!(block("sh", "a\n```\n# b\n"), "````sh\na\n```\n# b\n````");
+    }
+
+    #[test]
+    fn processor_time_is_the_integral_of_each_learners_samples() {
+        let dir = tempfile::tempdir().unwrap();
+        let rows = "0,1,,10,\n1,2,,30,\n2,1,150,20,\n4,2,100,25,\n4,1,50,20,\n6,1,9";
+        std::fs::write(
+            dir.path().join("learners.csv"),
+            format!("wall_s,learner,cpu_percent,memory_mib,gpu_percent\n{rows}"),
+        )
+        .unwrap();
+        let Compute { cpu_s, gpu_s, peak_memory_mib, .. } = Compute::read(dir.path(), &Record::default()).unwrap();
+        assert_eq!((cpu_s, gpu_s, peak_memory_mib), (Some(3.0 + 3.0 + 1.0), None, Some(30.0)));
+    }
+}
