@@ -146,7 +146,7 @@ pub(crate) struct LearnerArgs {
 
 #[derive(Args)]
 pub(crate) struct PlotArgs {
-    /// Run directories, comparisons or training_perf.json files
+    /// Run directories, comparisons, or histories: training_perf.json, or Oort's training_perf
     #[arg(required = true, value_name = "RUN_OR_HISTORY")]
     pub(crate) inputs: Vec<PathBuf>,
     /// The figure [default: plot.svg; none with --json]

@@ -44,11 +44,16 @@ pub fn read_input(path: &Path, limit_mib: u64) -> Result<(Vec<u8>, Input)> {
     Ok((bytes, input))
 }
 
-/// As [`read_input`], for text: UTF-8, or UTF-16 with a byte-order mark.
+/// As [`read_input`], for text.
 pub fn read_text(path: &Path, limit_mib: u64) -> Result<(String, Input)> {
     let (bytes, input) = read_input(path, limit_mib)?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok((text.into_owned(), input)),
+    Ok((decode_text(path, &bytes)?.into_owned(), input))
+}
+
+/// The text in the `bytes` of the file at `path`: UTF-8, or UTF-16 with a byte-order mark.
+pub fn decode_text<'a>(path: &Path, bytes: &'a [u8]) -> Result<std::borrow::Cow<'a, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
         _ => Err(Error::in_file(path, "the file is not UTF-8 text; save it as UTF-8")),
     }
 }

@@ -12,7 +12,7 @@ mod time;
 pub use error::{Error, Invalid, Result, check};
 pub use evenness::gini;
 pub use ids::{ClientId, IdKey};
-pub use input::{Input, digest, read_input, read_text};
+pub use input::{Input, decode_text, digest, read_input, read_text};
 pub use machine::{Hardware, Machine, cores};
 pub use random::{Purpose, Rng, stream};
 pub use time::VirtualTime;

@@ -21,6 +21,7 @@ int cuInit(unsigned) { return gpus.empty() ? NO_DEVICE : 0; }
 int cuGetErrorString(int, const char** text) { return give(text, "fake failure"); }
 int cuDeviceGetCount(int* count) { return give(count, gpus.size()); }
 int cuDeviceGet(int* device, unsigned index) { return index < gpus.size() ? give(device, index) : INVALID_VALUE; }
+int cuDeviceGetUuid_v2(void*, int) { return INVALID_VALUE; }
 int cuDeviceGetName(char* name, int len, int device) { return std::snprintf(name, len, "Fake %c", gpus[device]) < 0; }
 // Attribute 75 is the major compute capability.
 int cuDeviceGetAttribute(int* value, int attribute, int) { return give(value, attribute == 75 ? 9 : 0); }
