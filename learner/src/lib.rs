@@ -6,6 +6,7 @@
 mod cpu;
 mod cuda;
 mod data;
+mod load;
 mod local;
 mod model;
 mod serve;

@@ -9,6 +9,7 @@ mod pisces;
 mod power_of_choice;
 mod random;
 mod refl;
+mod state;
 
 pub use fedclock_base::{ClientId, Error, Result, Rng, VirtualTime};
 
