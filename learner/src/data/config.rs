@@ -1,28 +1,43 @@
-use super::idx;
-use fedclock_base::{Error, Invalid, Result, check};
+use super::loaded::MAX_CLASSES;
+use super::{Shape, cifar, idx};
+use fedclock_base::{Error, IdKey, Invalid, Result, check};
 use fedclock_protocol::MAX_CLIENTS;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+
+const HOLDOUT: f64 = 0.1;
 
 /// The `[data]` section.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DataConfig {
     pub(super) source: Option<Source>,
-    pub(super) path: Option<PathBuf>,
+    pub(crate) path: Option<PathBuf>,
+    pub(super) test_path: Option<PathBuf>,
+    pub(super) client_map: Option<PathBuf>,
     /// `FILE:FUNCTION` of the user's own data, in place of a source.
     pub(crate) python: Option<PathBuf>,
-    pub(super) clients: usize,
+    /// Keyword arguments for the function in `python`.
+    pub(crate) args: Option<toml::Table>,
+    shape: Option<Vec<usize>>,
+    pub(super) label_column: Option<String>,
+    pub(super) client_column: Option<String>,
+    pub(super) feature_columns: Option<Vec<String>>,
+    pub(super) ignore_columns: Option<Vec<String>>,
+    pub(super) classes: Option<Vec<String>>,
+    pub(crate) clients: usize,
     pub(super) partition: Partition,
     pub(super) concentration: f64,
     pub(super) shards_per_client: usize,
     min_samples: u32,
     max_samples: Option<u32>,
     pub(crate) seed: Option<u64>,
-    pub(super) validation: f64,
-    pub(super) flipped_clients: f64,
-    pub(super) normalize: Option<Normalize>,
+    holdout: Option<f64>,
+    pub(crate) validation: f64,
+    pub(crate) flipped_clients: f64,
+    pub(crate) normalize: Option<Normalize>,
     pub(super) synthetic: SyntheticConfig,
 }
 
@@ -32,7 +47,11 @@ pub(super) enum Source {
     Synthetic,
     Mnist,
     FashionMnist,
+    Cifar10,
     Npz,
+    Leaf,
+    Csv,
+    Images,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,9 +64,9 @@ pub(super) enum Partition {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Normalize {
-    pub(super) mean: Vec<f64>,
-    pub(super) std: Vec<f64>,
+pub(crate) struct Normalize {
+    pub(crate) mean: Vec<f64>,
+    pub(crate) std: Vec<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +82,16 @@ impl Default for DataConfig {
         Self {
             source: None,
             path: None,
+            test_path: None,
+            client_map: None,
             python: None,
+            args: None,
+            shape: None,
+            label_column: None,
+            client_column: None,
+            feature_columns: None,
+            ignore_columns: None,
+            classes: None,
             clients: 100,
             partition: Partition::Iid,
             concentration: 0.5,
@@ -71,6 +99,7 @@ impl Default for DataConfig {
             min_samples: 1,
             max_samples: None,
             seed: None,
+            holdout: None,
             validation: 0.0,
             flipped_clients: 0.0,
             normalize: None,
@@ -92,20 +121,32 @@ impl DataConfig {
             Some(Source::Synthetic) | None => "synthetic",
             Some(Source::Mnist) => "mnist",
             Some(Source::FashionMnist) => "fashion-mnist",
+            Some(Source::Cifar10) => "cifar10",
             Some(Source::Npz) => "npz",
+            Some(Source::Leaf) => "leaf",
+            Some(Source::Csv) => "csv",
+            Some(Source::Images) => "images",
         }
     }
 
     /// The settings that name files, by key.
     pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
-        let files = [("data.path", &mut self.path), ("data.python", &mut self.python)];
+        let files = [
+            ("data.path", &mut self.path),
+            ("data.test_path", &mut self.test_path),
+            ("data.client_map", &mut self.client_map),
+            ("data.python", &mut self.python),
+        ];
         files.into_iter().filter_map(|(key, path)| Some((key, path.as_mut()?))).collect()
     }
 
-    /// Writes out where the data is, if this machine has it in a usual place.
+    /// Writes out the hold-out, and where the data is if this machine has it in a usual place.
     pub fn fill_defaults(&mut self) {
         if matches!(self.source, Some(Source::Mnist | Source::FashionMnist)) && self.path.is_none() {
             self.path = idx::locate(self.source_name()).ok();
+        }
+        if matches!(self.source, Some(Source::Npz | Source::Leaf | Source::Csv | Source::Images)) {
+            self.holdout = Some(self.holdout());
         }
     }
 
@@ -116,22 +157,61 @@ impl DataConfig {
                 "data.path and data.partition have no effect on synthetic data, which is made client by client"
             );
         }
+        use Source::*;
+        let settings: [(&str, bool, &[Source]); 9] = [
+            ("test_path", self.test_path.is_some(), &[Leaf, Csv, Images]),
+            ("client_map", self.client_map.is_some(), &[Images]),
+            ("shape", self.shape.is_some(), &[Mnist, FashionMnist, Cifar10, Npz, Leaf, Csv, Images]),
+            ("label_column", self.label_column.is_some(), &[Csv]),
+            ("client_column", self.client_column.is_some(), &[Csv]),
+            ("feature_columns", self.feature_columns.is_some(), &[Csv]),
+            ("ignore_columns", self.ignore_columns.is_some(), &[Csv]),
+            ("classes", self.classes.is_some(), &[Csv, Images]),
+            ("holdout", self.holdout.is_some(), &[Npz, Leaf, Csv, Images]),
+        ];
+        for (key, is_set, sources) in settings {
+            if is_set && !self.source.is_some_and(|source| sources.contains(&source)) {
+                tracing::warn!("data.{key} has no effect on {} data", self.source_name());
+            }
+        }
+    }
+
+    /// The share that data without a test split gives up for one.
+    pub(super) fn holdout(&self) -> f64 {
+        self.holdout.unwrap_or(HOLDOUT)
+    }
+
+    pub(super) fn shape(&self) -> Option<Shape> {
+        match *self.shape.as_deref()? {
+            [features] => Some(Shape::flat(features)),
+            [height, width] => Some(Shape::image(1, height, width)),
+            [channels, height, width] => Some(Shape::image(channels, height, width)),
+            _ => None,
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        let missing_path = |advice: &str| Err(Invalid::new("data.path", format!("is missing; {advice}")));
         match (self.source, &self.path) {
             (None, _) if self.python.is_some() => {}
             (Some(_), _) if self.python.is_some() => {
                 return Err(Invalid::new("data.python", "takes the place of data.source; keep one of the two"));
             }
             (None, _) => {
-                let problem =
-                    "is missing; under [data], set it to \"synthetic\", \"mnist\", \"fashion-mnist\" or \"npz\"";
+                let problem = "is missing; under [data], set it to \"synthetic\", \"mnist\", \"fashion-mnist\", \
+                               \"cifar10\", \"npz\", \"leaf\", \"csv\" or \"images\"";
                 return Err(Invalid::new("data.source", problem));
             }
-            (Some(Source::Npz), None) => return Err(Invalid::new("data.path", "is missing; name the .npz file")),
+            (Some(Source::Npz), None) => return missing_path("name the .npz file"),
+            (Some(Source::Cifar10), None) => return missing_path(cifar::ADVICE),
+            (Some(Source::Leaf), None) => return missing_path("name the folder, the archive or the .json file"),
+            (Some(Source::Csv), None) => return missing_path("name the .csv file"),
+            (Some(Source::Images), None) => return missing_path("name the folder of images"),
             _ => {}
         }
+        self.validate_layout()?;
+        check::positive("data.holdout", self.holdout())?;
+        check::below_one("data.holdout", self.holdout())?;
         check::between("data.clients", self.clients, 1, MAX_CLIENTS)?;
         check::positive("data.concentration", self.concentration)?;
         check::between("data.shards_per_client", self.shards_per_client, 1, 1_000_000)?;
@@ -147,9 +227,32 @@ impl DataConfig {
         Ok(())
     }
 
-    /// The sizes of the clients that may be sampled. It is an error if none of `sizes` is among them.
+    fn validate_layout(&self) -> Result<(), Invalid> {
+        self.shape.iter().flatten().try_for_each(|&extent| check::between("data.shape", extent, 1, 1 << 25))?;
+        let is_picture = |shape: Shape| shape.is_image && [1, 3].contains(&shape.channels);
+        if self.shape.is_some() && self.shape().is_none() {
+            return Err(Invalid::new("data.shape", "must be [channels, height, width], such as [1, 28, 28]"));
+        } else if self.source == Some(Source::Images) && !self.shape().is_none_or(is_picture) {
+            return Err(Invalid::new("data.shape", "must be [channels, height, width], with 1 channel or 3"));
+        } else if self.feature_columns.is_some() && self.ignore_columns.is_some() {
+            return Err(Invalid::new("data.ignore_columns", "does nothing beside data.feature_columns; keep one"));
+        }
+        let Some(classes) = &self.classes else { return Ok(()) };
+        let distinct = BTreeSet::from_iter(classes.iter().map(|name| IdKey::new(name))).len();
+        if distinct < classes.len() || !(1..=MAX_CLASSES as usize).contains(&distinct) {
+            return Err(Invalid::new("data.classes", format!("must list 1 to {MAX_CLASSES} classes, each once")));
+        }
+        Ok(())
+    }
+
+    /// The sizes of the clients that may be sampled.
+    pub(super) fn eligible(&self) -> RangeInclusive<u32> {
+        self.min_samples.max(1)..=self.max_samples.unwrap_or(u32::MAX)
+    }
+
+    /// The same, where it is an error if none of `sizes` is among them.
     pub(crate) fn eligible_sizes(&self, sizes: &[u32]) -> Result<RangeInclusive<u32>> {
-        let eligible = self.min_samples.max(1)..=self.max_samples.unwrap_or(u32::MAX);
+        let eligible = self.eligible();
         if sizes.iter().any(|size| eligible.contains(size)) {
             return Ok(eligible);
         }

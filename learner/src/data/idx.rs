@@ -1,6 +1,6 @@
 //! MNIST and Fashion-MNIST, from their four IDX files.
 
-use super::{Features, LIMIT_MIB, Loaded, Samples, Shape};
+use super::{Classes, Features, LIMIT_MIB, Loaded, Samples, Shape};
 use fedclock_base::{Error, Input, Result, read_input};
 use flate2::read::MultiGzDecoder;
 use ndarray::Array2;
@@ -71,7 +71,7 @@ pub(super) fn read(name: &str, folder: &Path, inputs: &mut Vec<Input>) -> Result
     if shape != test_shape {
         return Err(Error::in_file(folder, format!("the training set has {shape}, but the test set {test_shape}")));
     }
-    Ok(Loaded { shape, train, test, owners: None })
+    Ok(Loaded { shape, classes: Classes::Numbered, train, test, owners: None })
 }
 
 /// Reads an IDX array of bytes with `N` dimensions.

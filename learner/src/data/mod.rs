@@ -1,16 +1,28 @@
 //! Where samples come from, and which client holds which.
 
+mod cache;
+mod census;
+mod cifar;
 mod config;
+mod files;
 mod idx;
+mod images;
+mod labels;
+mod leaf;
+mod loaded;
 mod npz;
 mod partition;
+mod progress;
 mod samples;
 mod synthetic;
+mod table;
 
+pub use census::Census;
 pub use config::DataConfig;
+pub(crate) use loaded::{Classes, Loaded, Owners};
 pub(crate) use samples::{Features, Samples, Shape};
 
-use config::{Normalize, Source};
+use config::{Normalize, Partition, Source};
 use fedclock_base::{Error, Input, Invalid, Purpose, Result, stream};
 use fedclock_protocol::MAX_TEST_SAMPLES;
 use ndarray::Array2;
@@ -31,23 +43,6 @@ pub fn find_fashion_mnist() -> Option<std::path::PathBuf> {
     idx::locate("fashion-mnist").ok()
 }
 
-/// What a file reader returns.
-struct Loaded {
-    shape: Shape,
-    train: Samples,
-    test: Samples,
-    owners: Option<Owners>,
-}
-
-/// The clients that the data itself names.
-struct Owners {
-    /// In id order.
-    ids: Vec<String>,
-    /// Each sample's position in `ids`. `test` may be empty.
-    train: Vec<u32>,
-    test: Vec<u32>,
-}
-
 enum Training {
     /// Client `c` holds the rows `members[starts[c]..starts[c + 1]]`.
     Stored {
@@ -61,6 +56,8 @@ enum Training {
 pub(crate) struct Dataset {
     pub(crate) shape: Shape,
     pub(crate) classes: usize,
+    /// Only where the labels stand for more than numbers.
+    class_names: Option<Vec<String>>,
     /// The features are the positions of characters in an alphabet of `classes`, and the label is the next one.
     pub(crate) is_text: bool,
     /// Per channel, `[a, b]` such that the model sees a × stored value + b.
@@ -70,6 +67,8 @@ pub(crate) struct Dataset {
     /// What evaluations run on: the test set, or the validation set in its place.
     pub(crate) test: Samples,
     pub(crate) test_clients: Vec<u32>,
+    /// The share of the data that became the test set, if it had none.
+    held_out: Option<f64>,
     /// The clients whose training labels are all wrong, in rising order.
     pub(crate) flipped: Vec<u32>,
     training: Training,
@@ -78,15 +77,32 @@ pub(crate) struct Dataset {
 impl Dataset {
     pub(crate) fn load(config: &DataConfig, run_seed: u64, inputs: &mut Vec<Input>) -> Result<Self> {
         let seed = config.seed.unwrap_or(run_seed);
-        let loaded = match (config.source, &config.path) {
+        let mut loaded = match (config.source, &config.path) {
             (Some(Source::Npz), Some(path)) => npz::read(path, inputs)?,
+            (Some(Source::Leaf), Some(path)) => leaf::read(path, config.test_path.as_deref(), inputs)?,
+            (Some(Source::Cifar10), Some(path)) => cifar::read(path, inputs)?,
+            (Some(Source::Images), Some(path)) => images::read(config, path, inputs)?,
+            (Some(Source::Csv), Some(path)) => table::read(config, path, inputs)?,
             (Some(Source::Mnist | Source::FashionMnist), Some(path)) => idx::read(config.source_name(), path, inputs)?,
             (Some(Source::Mnist | Source::FashionMnist), None) => {
                 idx::read(config.source_name(), &idx::locate(config.source_name())?, inputs)?
             }
             _ => return Self::synthetic(config, seed),
         };
-        Self::stored(config, seed, loaded)
+        config.shape().map_or(Ok(()), |shape| loaded.reshape(shape))?;
+        if loaded.owners.is_some() && config.partition != Partition::Iid {
+            tracing::warn!("the data names its clients, so data.partition and data.clients have no effect");
+        }
+        let held_out = (loaded.test.len() == 0).then(|| config.holdout());
+        if let Some(share) = held_out {
+            loaded.hold_out(share, seed)?;
+            progress::note(format_args!(
+                "The data has no test split, so {} of its {} samples are held out (data.holdout = {share}, seed {seed})",
+                loaded.test.len(),
+                loaded.test.len() + loaded.train.len()
+            ));
+        }
+        Ok(Self { held_out, ..Self::stored(config, seed, loaded)? })
     }
 
     fn synthetic(config: &DataConfig, seed: u64) -> Result<Self> {
@@ -97,7 +113,9 @@ impl Dataset {
         Ok(Self {
             scaling: scaling(config, shape, &test)?,
             classes: synthetic::CLASSES,
+            class_names: None,
             is_text: false,
+            held_out: None,
             client_ids: None,
             flipped: choose_flipped(config, seed, sizes.len()),
             training: Training::OnDemand(source),
@@ -123,12 +141,19 @@ impl Dataset {
         let (train, test) = (samples(owners.len()), samples(test));
         let owners =
             Owners { ids: (0..sizes.len()).map(|id| id.to_string()).collect(), train: owners, test: Vec::new() };
-        Self::stored(&DataConfig::default(), 1, Loaded { shape, train, test, owners: Some(owners) })
+        Self::stored(
+            &DataConfig::default(),
+            1,
+            Loaded { shape, classes: Classes::Numbered, train, test, owners: Some(owners) },
+        )
     }
 
-    fn stored(config: &DataConfig, seed: u64, loaded: Loaded) -> Result<Self> {
-        let Loaded { shape, mut train, mut test, mut owners } = loaded;
-        let classes = train.labels.iter().chain(&test.labels).max().map_or(0, |&label| label as usize + 1);
+    pub(crate) fn stored(config: &DataConfig, seed: u64, loaded: Loaded) -> Result<Self> {
+        let Loaded { shape, classes, mut train, mut test, mut owners } = loaded;
+        let is_text = matches!(classes, Classes::Characters(_));
+        let class_names = classes.names();
+        let largest = train.labels.iter().chain(&test.labels).max().map_or(0, |&label| label as usize + 1);
+        let classes = class_names.as_ref().map_or(largest, Vec::len);
         let mut rows: Vec<u32> = (0..train.len() as u32).collect();
         if config.validation > 0.0 {
             rows.shuffle(&mut stream(seed, Purpose::Validation, [0, 0]));
@@ -153,7 +178,7 @@ impl Dataset {
             (0..=clients as u32).map(|client| assigned.partition_point(|&(owner, _)| owner < client)).collect();
         let (client_ids, test_clients) = owners.map_or((None, Vec::new()), |owners| (Some(owners.ids), owners.test));
         Ok(Self {
-            scaling: scaling(config, shape, &test)?,
+            scaling: if is_text { vec![[1.0, 0.0]; shape.channels] } else { scaling(config, shape, &test)? },
             sizes: starts.array_windows().map(|[start, end]| (end - start) as u32).collect(),
             training: Training::Stored {
                 samples: train,
@@ -162,7 +187,9 @@ impl Dataset {
             },
             shape,
             classes,
-            is_text: false,
+            class_names,
+            is_text,
+            held_out: None,
             flipped,
             client_ids,
             test,
@@ -291,7 +318,8 @@ mod tests {
         let features = Features::Floats(Array2::from_shape_fn((labels.len(), 1), |(row, _)| row as f32));
         let train = Samples { features, labels: labels.to_vec() };
         let owners = owners.map(|train| Owners { ids: vec!["a".into(), "b".into(), "c".into()], train, test: vec![] });
-        let loaded = Loaded { shape: Shape::flat(1), test: train.select(&[0]), train, owners };
+        let loaded =
+            Loaded { shape: Shape::flat(1), classes: Classes::Numbered, test: train.select(&[0]), train, owners };
         Dataset::stored(&toml::from_str(settings).unwrap(), 1, loaded)
     }
 

@@ -1,16 +1,13 @@
-//! NumPy archives of `x`, `y`, `x_test`, `y_test` and, optionally, `client` and `client_test`.
+//! NumPy archives of `x`, `y` and, optionally, `x_test`, `y_test`, `client` and `client_test`.
 
-use super::{Features, LIMIT_MIB, Loaded, Owners, Samples, Shape};
+use super::loaded::{MAX_CLASSES, whole_label};
+use super::{Classes, Features, LIMIT_MIB, Loaded, Owners, Samples, Shape};
 use fedclock_base::{Error, IdKey, Input, Result, read_input};
-use fedclock_protocol::MAX_CLIENTS;
 use ndarray::{Array2, ArrayD, ShapeBuilder};
 use npyz::{DType, NpyFile, Order, TypeChar};
 use std::io::{BufReader, Cursor, Read};
 use std::path::Path;
 use zip::ZipArchive;
-
-const MAX_CLASSES: f64 = 1e6;
-const MAX_ID_BYTES: usize = 128;
 
 type Archive<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
@@ -23,7 +20,9 @@ pub(super) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
 fn parse(bytes: &[u8]) -> Result<Loaded, String> {
     let archive = &mut ZipArchive::new(Cursor::new(bytes))
         .map_err(|cause| format!("this is not a whole .npz archive; it may be truncated ({cause})"))?;
-    let ((shape, train), (test_shape, test)) = (samples(archive, "x", "y")?, samples(archive, "x_test", "y_test")?);
+    let (shape, train) = samples(archive, "x", "y")?;
+    let has_test = archive.file_names().any(|name| name.to_lowercase().contains("test"));
+    let (test_shape, test) = if has_test { samples(archive, "x_test", "y_test")? } else { (shape, train.select(&[])) };
     if shape != test_shape {
         return Err(format!("`x` holds {shape}, but `x_test` holds {test_shape}"));
     }
@@ -31,7 +30,7 @@ fn parse(bytes: &[u8]) -> Result<Loaded, String> {
         return Err("only one of `x` and `x_test` holds bytes, which are scaled to 0..1; give both one type".into());
     }
     let owners = owners(archive, train.len(), test.len())?;
-    if owners.is_none() && archive.len() > 4 {
+    if owners.is_none() && archive.len() > if has_test { 4 } else { 2 } {
         tracing::warn!(
             "the archive has extra arrays but none named `client`, so data.partition decides who holds what"
         );
@@ -39,7 +38,7 @@ fn parse(bytes: &[u8]) -> Result<Loaded, String> {
     if shape.channels > 4 && shape.is_image && [1, 3].contains(&shape.width) {
         tracing::warn!("`x` is read as {shape}; if its channels come last, save x.transpose(0, 3, 1, 2)");
     }
-    Ok(Loaded { shape, train, test, owners })
+    Ok(Loaded { shape, classes: Classes::Numbered, train, test, owners })
 }
 
 fn samples(archive: &mut Archive, x: &str, y: &str) -> Result<(Shape, Samples), String> {
@@ -61,7 +60,7 @@ fn samples(archive: &mut Archive, x: &str, y: &str) -> Result<(Shape, Samples), 
         Features::Floats(Array2::from_shape_vec(rows, values).map_err(|e| e.to_string())?)
     };
     let labels = Array::open(archive, y)?.one_per_sample(count)?.numbers(|label| label)?;
-    if let Some(bad) = labels.iter().position(|label| label.fract() != 0.0 || !(0.0..MAX_CLASSES).contains(label)) {
+    if let Some(bad) = labels.iter().position(|&label| whole_label(label).is_none()) {
         let label = labels[bad];
         return Err(format!("`{y}` has {label} in sample {bad}; labels are whole numbers from 0, below {MAX_CLASSES}"));
     }
@@ -75,16 +74,8 @@ fn owners(archive: &mut Archive, train_len: usize, test_len: usize) -> Result<Op
     };
     let Some(train) = read("client", train_len)? else { return Ok(None) };
     let test = read("client_test", test_len)?.unwrap_or_default();
-    let mut ids: Vec<&IdKey> = train.iter().chain(&test).collect();
-    ids.sort_unstable();
-    ids.dedup();
-    let names: Vec<String> = ids.iter().map(|id| id.to_string()).collect();
-    if names.len() > MAX_CLIENTS || names.iter().any(|name| name.len() > MAX_ID_BYTES) {
-        return Err(format!("`client` is over the limit of {MAX_CLIENTS} ids of {MAX_ID_BYTES} bytes each"));
-    }
-    let positions =
-        |owners: &[IdKey]| owners.iter().map(|id| ids.partition_point(|&other| other < id) as u32).collect();
-    Ok(Some(Owners { ids: names, train: positions(&train), test: positions(&test) }))
+    let [train, test] = [train, test].map(|ids| Vec::from_iter(ids.into_iter().map(|id| (id, 1))));
+    Owners::new(&train, &test).map(Some)
 }
 
 /// An array whose header has been read and checked.
@@ -99,7 +90,9 @@ impl<'a> Array<'a> {
     fn open(archive: &'a mut Archive, name: &'a str) -> Result<Self, String> {
         let Some(index) = archive.index_for_name(&format!("{name}.npy")) else {
             let found: Vec<_> = archive.file_names().take(20).map(|file| file.trim_end_matches(".npy")).collect();
-            return Err(format!("there is no array `{name}`: it needs x, y, x_test and y_test, and has {found:?}"));
+            return Err(format!(
+                "there is no array `{name}`: it needs x and y, with x_test and y_test for a test split, and has {found:?}"
+            ));
         };
         let entry = archive.by_index(index).map_err(|cause| format!("`{name}` is damaged: {cause}"))?;
         let stored = entry.size();

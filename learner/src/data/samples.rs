@@ -1,8 +1,9 @@
 use ndarray::{Array2, Axis};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The extent of one sample or activation. A flat vector has only channels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Shape {
     pub(crate) channels: usize,
     pub(crate) height: usize,
@@ -51,6 +52,17 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
+    /// `values` has `width` of them for each label.
+    pub(crate) fn floats(values: Vec<f32>, width: usize, labels: Vec<u32>) -> Self {
+        let table = Array2::from_shape_vec((labels.len(), width), values).expect("each sample has every value");
+        Self { features: Features::Floats(table), labels }
+    }
+
+    pub(crate) fn bytes(values: Vec<u8>, width: usize, labels: Vec<u32>) -> Self {
+        let table = Array2::from_shape_vec((labels.len(), width), values).expect("each sample has every value");
+        Self { features: Features::Bytes(table), labels }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.labels.len()
     }

@@ -1,0 +1,146 @@
+//! LEAF's JSON shards, in which each user is a client.
+
+mod shard;
+
+use super::files::{Bundle, Split, has_extension};
+use super::loaded::check_size;
+use super::{Classes, Loaded, Owners, Samples, Shape, cache};
+use fedclock_base::{Error, IdKey, Input, Result};
+use shard::{ALPHABET, User, Values};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+/// A split's users in id order, each with the file that holds it.
+type Users = BTreeMap<IdKey, (PathBuf, User)>;
+
+pub(super) fn read(path: &Path, test_path: Option<&Path>, inputs: &mut Vec<Input>) -> Result<Loaded> {
+    let bundles = [Some(path), test_path].into_iter().flatten().map(|path| Bundle::open(path, choose));
+    let bundles = bundles.collect::<Result<Vec<_>>>()?;
+    inputs.extend(bundles.iter().flat_map(|bundle| bundle.files.inputs.clone()));
+    let key = ("leaf", bundles.iter().map(Bundle::digest).collect::<Vec<_>>());
+    let is_slow = bundles.iter().any(|bundle| cache::is_slow(bundle.files.paths.len(), bundle.files.bytes));
+    cache::cached(path, key, is_slow, || {
+        let mut shards = bundles[0].decode(shard::parse)?;
+        if let Some(bundle) = bundles.get(1) {
+            // Where the second data set has a test split of its own, that is what is meant.
+            let others = bundle.decode(shard::parse)?;
+            let is_split = others.iter().any(|shard| shard.1 == Split::Test);
+            shards.retain(|shard| shard.1 == Split::Train);
+            let tests = others.into_iter().filter(|shard| !is_split || shard.1 == Split::Test);
+            shards.extend(tests.map(|(file, _, users)| (file, Split::Test, users)));
+        }
+        let mut splits = [Users::new(), Users::new()];
+        for (file, split, users) in shards {
+            for (id, user) in users {
+                if let Some((first, _)) = splits[split as usize].insert(IdKey::new(&id), (file.clone(), user)) {
+                    let (first, hint) =
+                        (first.display(), "if one of the files is for testing, name it in data.test_path");
+                    return Err(Error::in_file(&file, format!("the user {id:?} is in {first} too; {hint}")));
+                }
+            }
+        }
+        assemble(path, splits)
+    })
+}
+
+/// The shards in `train` and `test`. Without those, the shards at the top, in LEAF's `all_data`, or in the only folder.
+fn choose(names: &[PathBuf]) -> Result<Vec<(PathBuf, Split)>, String> {
+    let shards = names.iter().filter(|name| has_extension(name, &["json"]));
+    let folder = |name: &Path| name.parent().unwrap_or(name).to_owned();
+    // Each shard of a split, with the folder that the split is in.
+    let of_split = |word: &'static str| {
+        shards.clone().filter_map(move |name| {
+            let named = |path: &PathBuf| path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(word));
+            Some((folder(&[folder(name), name.clone()].into_iter().find(named)?), name.clone()))
+        })
+    };
+    let only = |folders: BTreeSet<PathBuf>| match folders.len() {
+        0 => Err("found no .json files; LEAF data is a folder that has them in train/ and test/".to_owned()),
+        1 => Ok(folders.into_iter().collect::<PathBuf>()),
+        _ => Err(format!(
+            "found JSON files in several places, {:?}; name one of them",
+            Vec::from_iter(folders.iter().take(5))
+        )),
+    };
+    if of_split("train").next().is_some() {
+        let root = only(of_split("train").map(|(root, _)| root).collect())?;
+        let train = of_split("train").map(|(_, name)| (name, Split::Train));
+        let test = of_split("test").filter(|(own, _)| *own == root).map(|(_, name)| (name, Split::Test));
+        return Ok(train.chain(test).collect());
+    }
+    let folders: BTreeSet<PathBuf> = shards.clone().map(|name| folder(name)).collect();
+    let usual = folders.iter().find(|folder| folder.as_os_str().is_empty() || folder.ends_with("all_data")).cloned();
+    let root = usual.map_or_else(|| only(folders), Ok)?;
+    Ok(shards.filter(|name| folder(name) == root).map(|name| (name.clone(), Split::Train)).collect())
+}
+
+fn assemble(path: &Path, splits: [Users; 2]) -> Result<Loaded> {
+    let filled = |(_, (_, user)): &(&IdKey, &(PathBuf, User))| !user.labels.is_empty();
+    let Some((first_id, (_, first))) = splits[0].iter().find(filled) else {
+        return Err(Error::in_file(path, "there are no training samples"));
+    };
+    let (width, is_text) = (first.width, first.is_text());
+    let (mut count, mut has_floats) = (0, false);
+    for (id, (file, user)) in splits.iter().flatten().filter(filled) {
+        if (user.width, user.is_text()) != (width, is_text) {
+            let (id, first_id) = (id.to_string(), first_id.to_string());
+            let cause =
+                format!("the samples of {id:?} have {}, but those of {first_id:?} {}", user.kind(), first.kind());
+            return Err(Error::in_file(file, cause));
+        }
+        count += user.labels.len();
+        has_floats |= matches!(user.values, Values::Floats(_));
+    }
+    let in_file = |cause| Error::in_file(path, cause);
+    check_size(count, if has_floats { 4 * width } else { width }).map_err(in_file)?;
+    let runs = |users: &Users| Vec::from_iter(users.iter().map(|(id, (_, user))| (id.clone(), user.labels.len())));
+    let owners = Owners::new(&runs(&splits[0]), &runs(&splits[1])).map_err(in_file)?;
+    let [train, test] = splits.map(|users| {
+        let labels: Vec<u32> = users.values().flat_map(|(_, user)| &user.labels).copied().collect();
+        let (len, values) = (labels.len() * width, users.into_values().map(|(_, user)| user.values));
+        match has_floats {
+            true => Samples::floats(joined(values.map(Values::into_floats), len), width, labels),
+            false => Samples::bytes(joined(values.map(Values::into_bytes), len), width, labels),
+        }
+    });
+    let classes = if is_text { Classes::Characters(ALPHABET.into()) } else { Classes::Numbered };
+    Ok(Loaded { shape: Shape::flat(width), classes, train, test, owners: Some(owners) })
+}
+
+/// Frees each part as it goes, so that the data is never in memory twice.
+fn joined<T>(parts: impl Iterator<Item = Vec<T>>, len: usize) -> Vec<T> {
+    let mut all = Vec::with_capacity(len);
+    parts.for_each(|part| all.extend(part));
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The chosen names, with `?` after those for testing.
+    fn chosen(names: &str) -> Result<String, String> {
+        let chosen = choose(&names.split(' ').map(PathBuf::from).collect::<Vec<_>>())?;
+        let shown = |(name, split): &(PathBuf, Split)| format!("{}{}", name.display(), ["", "?"][*split as usize]);
+        Ok(chosen.iter().map(shown).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn leafs_working_folders_are_left_out_and_two_data_sets_are_not_mixed() {
+        for (names, expected) in [
+            (
+                "data/all_data/a.json data/test/a.json data/train/a.json meta/x.json",
+                "data/train/a.json data/test/a.json?",
+            ),
+            ("Test/b.JSON Train/a.json Train/notes.txt old/test/c.json", "Train/a.json Test/b.JSON?"),
+            ("test.json train.json", "train.json test.json?"),
+            ("data/all_data/a.json data/sampled_data/a.json", "data/all_data/a.json"),
+            ("a.json b.json old/c.json", "a.json b.json"),
+            ("set/a.json", "set/a.json"),
+        ] {
+            assert_eq!(chosen(names).unwrap(), expected);
+        }
+        assert!(chosen("a/train/1.json b/train/1.json").unwrap_err().contains(r#"several places, ["a", "b"]"#));
+        assert!(chosen("a.csv").unwrap_err().contains("no .json files"));
+    }
+}

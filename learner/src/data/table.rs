@@ -1,0 +1,183 @@
+//! A CSV with one sample a row: a label, perhaps a client, and numbers.
+
+use super::labels::{self, Labels};
+use super::loaded::check_size;
+use super::{DataConfig, Loaded, Owners, Samples, Shape, cache};
+use fedclock_base::{Error, IdKey, Input, Result, read_text};
+use fedclock_formats::table::Table;
+use std::path::Path;
+
+/// The text and its numbers are in memory together.
+pub(super) const LIMIT_MIB: u64 = 4 << 10;
+
+struct Rows<'a> {
+    /// The features' names in lower case, in the order of `values`.
+    features: Vec<String>,
+    values: Vec<f32>,
+    labels: Labels<'a>,
+    /// Empty if there is no client column.
+    clients: Vec<(IdKey, usize)>,
+}
+
+pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
+    let paths = Vec::from_iter([Some(path), config.test_path.as_deref()].into_iter().flatten());
+    let files = paths.iter().map(|path| read_text(path, LIMIT_MIB)).collect::<Result<Vec<_>>>()?;
+    inputs.extend(files.iter().map(|(_, input)| input.clone()));
+    let DataConfig { label_column, client_column, feature_columns, ignore_columns, classes, .. } = config;
+    let digests = Vec::from_iter(files.iter().map(|(_, input)| &input.sha256));
+    let key = ("csv", digests, label_column, client_column, feature_columns, ignore_columns, classes);
+    let is_slow = cache::is_slow(files.len(), files.iter().map(|(text, _)| text.len() as u64).sum());
+    cache::cached(path, key, is_slow, || {
+        let parse = |index: usize| {
+            parse(config, paths[index], &files[index].0, index > 0).map_err(|cause| Error::in_file(paths[index], cause))
+        };
+        let train = parse(0)?;
+        let test = if files.len() > 1 { parse(1)? } else { Rows::empty(path, train.features.clone()) };
+        for (one, other) in [(&train, &test), (&test, &train)] {
+            if let Some(name) = one.features.iter().find(|name| !other.features.contains(name)) {
+                let cause = format!("there is no column {name:?}, but {} has one", one.labels.path.display());
+                return Err(Error::in_file(other.labels.path, cause));
+            }
+        }
+        let (classes, [train_labels, test_labels]) = labels::number([&train.labels, &test.labels], classes.as_deref())?;
+        let owners = (!train.clients.is_empty()).then(|| Owners::new(&train.clients, &test.clients));
+        let width = train.features.len();
+        Ok(Loaded {
+            shape: Shape::flat(width),
+            classes,
+            train: Samples::floats(train.values, width, train_labels),
+            test: Samples::floats(test.values, width, test_labels),
+            owners: owners.transpose().map_err(|cause| Error::in_file(path, cause))?,
+        })
+    })
+}
+
+impl<'a> Rows<'a> {
+    fn empty(path: &'a Path, features: Vec<String>) -> Self {
+        Self { features, values: Vec::new(), labels: Labels { path, cells: Vec::new() }, clients: Vec::new() }
+    }
+}
+
+/// A test file need not have the client column, nor the columns that are ignored.
+fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, is_test: bool) -> Result<Rows<'a>, String> {
+    let label = [config.label_column.as_deref().unwrap_or("label")];
+    let table = Table::new(text, &[&label]).map_err(|_| {
+        format!("found no header with a column {:?}; name the column of labels in data.label_column", label[0])
+    })?;
+    let named = |name: &String, key: &str| match table.find(&[name])? {
+        None if !is_test => Err(format!("the header has no column {name:?}, which {key} names")),
+        found => Ok(found),
+    };
+    let label = table.column(&label)?;
+    let client = match &config.client_column {
+        Some(name) => named(name, "data.client_column")?,
+        None => table.find(&["client", "client_id"])?,
+    };
+    let ignored = config.ignore_columns.iter().flatten().map(|name| named(name, "data.ignore_columns"));
+    let ignored = ignored.collect::<Result<Vec<_>, _>>()?;
+    let others =
+        (0..table.columns().len()).filter(|&at| at != label && Some(at) != client && !ignored.contains(&Some(at)));
+    let name = |column: usize| table.columns()[column].to_lowercase();
+    let (features, unnamed) = match &config.feature_columns {
+        Some(names) => (names.iter().map(|name| table.column(&[name])).collect::<Result<_, _>>()?, Vec::new()),
+        None => {
+            // pandas and R put row numbers first, with no name, and pandas reads them back as `Unnamed: 0`.
+            let others =
+                others.filter(|&column| name(column) != "unnamed: 0" && (column > 0 || !name(column).is_empty()));
+            let (unnamed, mut features): (Vec<_>, Vec<_>) = others.partition(|&column| name(column).is_empty());
+            features.sort_by_cached_key(|&column| (natural_order(&name(column)), name(column)));
+            (features, unnamed)
+        }
+    };
+    let mut rows = Rows::empty(path, features.iter().map(|&column| name(column)).collect());
+    if let Some([name, _]) = rows.features.array_windows().find(|[one, other]| one == other) {
+        return Err(format!("there are two columns named {name:?}"));
+    } else if features.is_empty() || features.contains(&label) {
+        return Err("the features must be one or more columns other than the label".into());
+    }
+    table.for_each_row(|row| {
+        let line = row.line();
+        if let Some(column) = unnamed.iter().find(|&&column| !row.cell(column).is_empty()) {
+            return Err(format!("line {line}: column {} has a value, but no name in the header", column + 1));
+        }
+        for (&column, name) in features.iter().zip(&rows.features) {
+            let hint = |cause| format!("{cause}; if the column is no feature, list it in data.ignore_columns");
+            match row.number(column).map_err(hint)? as f32 {
+                value if value.is_finite() => rows.values.push(value),
+                _ => return Err(format!("line {line}: {name:?} is too large for a 32-bit float")),
+            }
+        }
+        rows.labels.cells.push((IdKey::new(row.text(label)?), line));
+        if let Some(column) = client {
+            rows.clients.push((IdKey::new(row.text(column)?), 1));
+        }
+        check_size(rows.labels.cells.len(), 4 * features.len())
+    })?;
+    Ok(rows)
+}
+
+/// A key under which `x2` comes before `x10`.
+fn natural_order(name: &str) -> Vec<IdKey> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| IdKey::new(&String::from_utf8_lossy(run))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(settings: &str, train: &str, test: &str) -> Result<Loaded> {
+        let folder = tempfile::tempdir().unwrap();
+        let [train_path, test_path] = [("train.csv", train), ("test.csv", test)].map(|(name, text)| {
+            std::fs::write(folder.path().join(name), text).unwrap();
+            folder.path().join(name)
+        });
+        let mut config: DataConfig = toml::from_str(settings).unwrap();
+        config.test_path = (!test.is_empty()).then_some(test_path);
+        read(&config, &train_path, &mut Vec::new())
+    }
+
+    #[test]
+    fn tables_as_people_save_them_read_like_a_clean_one() {
+        for (settings, text) in [
+            ("", "client,x2,x10,label\nb,1.5,2,1\n7,-3,4,0\n"),
+            ("", "\u{feff}My data;;;\r\n\r\nX10;Label;X2;CLIENT\r\n2;1;1,5;b\r\n;;;\r\n4;0,0;-3;7\r\n"),
+            ("", ",Unnamed: 0,label,,x10,x2,client_id\n0,0,1.0,,2,1.5,b\n1,1,0.0,,4,-3,7.0\n"),
+            (
+                "label_column = 'Y'\nclient_column = 'site'\nignore_columns = ['Note']",
+                "site,y,note,a,b\nb,1,hi,1.5,2\n7,0,,-3,4",
+            ),
+            ("feature_columns = ['z', 'a']", "client,a,m,z,label\nb,2,text,1.5,1\n7,4,,-3,0\n"),
+        ] {
+            let Loaded { train, test, owners, .. } = load(settings, text, "").unwrap();
+            assert_eq!((train, test.len()), (Samples::floats(vec![1.5, 2.0, -3.0, 4.0], 2, vec![1, 0]), 0), "{text}");
+            assert_eq!(owners, Some(Owners { ids: vec!["7".into(), "b".into()], train: vec![1, 0], test: vec![] }));
+        }
+    }
+
+    #[test]
+    fn a_test_file_is_matched_by_column_name() {
+        let loaded = load("", "client,a,b,label\n1,1,2,no\n1,3,4,yes", "B,Label,A\n6,yes,5").unwrap();
+        assert_eq!(loaded.test, Samples::floats(vec![5.0, 6.0], 2, vec![1]));
+    }
+
+    #[test]
+    fn faults_name_the_file_and_the_line() {
+        for (settings, train, test, message) in [
+            ("", "a,y\n1,0", "", "train.csv: found no header with a column \"label\"; name the column"),
+            ("", "a,label\n1,0\n,1", "", "line 3: `a` is missing"),
+            ("", "a,label\n1,0\n2,", "", "line 3: `label` is missing"),
+            ("", "a,label,client\n1,0,", "", "line 2: `client` is missing"),
+            ("", "a,label\nred,0", "", "list it in data.ignore_columns"),
+            ("", "a,label\n1e39,0", "", "line 2: \"a\" is too large"),
+            ("", "a,,label\n1,2,0", "", "line 2: column 2 has a value, but no name"),
+            ("", "a,A,label\n1,2,0", "", "two columns named \"a\""),
+            ("", "label\n0", "", "one or more columns other than the label"),
+            ("client_column = 'site'", "a,label\n1,0", "", "no column \"site\", which data.client_column names"),
+            ("", "a,b,label\n1,2,0", "a,label\n1,0", "test.csv: there is no column \"b\""),
+        ] {
+            let error = load(settings, train, test).unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}
