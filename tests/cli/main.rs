@@ -40,6 +40,11 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// A public test file. They are kept outside the project.
+fn shared(path: &str) -> PathBuf {
+    std::env::var_os("FEDCLOCK_SHARED").map_or(repository("../shared"), PathBuf::from).join(path)
+}
+
 /// A working directory that holds `small.toml`.
 struct Sandbox(tempfile::TempDir);
 
@@ -85,6 +90,8 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fedclock"));
         let words = line.split_whitespace().map(|word| word.strip_prefix('@').map_or(word.into(), repository));
         command.args(words).current_dir(&self.0).env("CUDA_VISIBLE_DEVICES", "");
+        command.env("FEDCLOCK_CACHE", self.path("cache")).env("XDG_CONFIG_HOME", self.path("config"));
+        command.env_remove("FEDCLOCK_TOKEN");
         command
     }
 
