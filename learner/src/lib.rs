@@ -17,7 +17,7 @@ mod workload;
 
 pub use cpu::vector_instructions;
 pub use cuda::{CudaSurvey, GpuSurvey};
-pub use data::{DataConfig, find_fashion_mnist};
+pub use data::{Census, DataConfig, find_fashion_mnist};
 pub use local::ClientConfig;
 pub use model::ModelConfig;
 pub use serve::{LearnerOptions, serve};

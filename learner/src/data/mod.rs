@@ -13,6 +13,8 @@ mod loaded;
 mod npz;
 mod partition;
 mod progress;
+#[cfg(test)]
+mod reader_tests;
 mod samples;
 mod synthetic;
 mod table;
@@ -241,11 +243,8 @@ impl Dataset {
         }
     }
 
-    /// The samples on which a client's loss is judged: all of them, or [`PROBE_LIMIT`] evenly spaced ones.
     pub(crate) fn probe_samples(&self, client: u32) -> Samples {
-        let size = u64::from(self.sizes[client as usize]);
-        let count = size.min(PROBE_LIMIT);
-        let (samples, rows) = self.client_rows(client, (0..count).map(|i| (i * size / count) as u32).collect());
+        let (samples, rows) = self.client_rows(client, probe_rows(self.sizes[client as usize]));
         samples.select(&rows)
     }
 
@@ -275,6 +274,12 @@ impl Dataset {
         });
         divergences.collect()
     }
+}
+
+/// The positions on which a client's loss is judged: all of them, or [`PROBE_LIMIT`] evenly spaced ones.
+pub(crate) fn probe_rows(size: u32) -> Vec<u32> {
+    let (size, count) = (u64::from(size), PROBE_LIMIT.min(size.into()));
+    (0..count).map(|i| (i * size / count) as u32).collect()
 }
 
 fn choose_flipped(config: &DataConfig, seed: u64, clients: usize) -> Vec<u32> {
