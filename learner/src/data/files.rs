@@ -113,12 +113,9 @@ impl<'a> Bundle<'a> {
     /// Decodes each chosen file, in memory. The order of the results is `choose`'s, not an archive's own.
     pub(super) fn decode<T: Send>(
         &self,
-        decode: impl Fn(&[u8]) -> Result<T, String> + Sync,
+        decode: impl Fn(&Path, &[u8]) -> Result<T> + Sync,
     ) -> Result<Vec<(PathBuf, Split, T)>> {
-        let decode = |path: PathBuf, split, bytes: &[u8]| match decode(bytes) {
-            Ok(decoded) => Ok((path, split, decoded)),
-            Err(cause) => Err(Error::in_file(&path, cause)),
-        };
+        let decode = |path: PathBuf, split, bytes: &[u8]| decode(&path, bytes).map(|decoded| (path, split, decoded));
         let choose = match &self.content {
             Content::Packed(choose) => choose,
             Content::Loose(splits) => {

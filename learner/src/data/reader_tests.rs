@@ -67,14 +67,18 @@ fn leaf_reads_alike_from_a_folder_and_from_archives_in_any_order() {
         file("set/data/test/0.json", shard("10", "[[1, 1, 0, 0]]", "[2]")),
         file("set/data/all_data/0.json", "never read"),
     ];
-    let archives = [file("a.tar.gz", tar_gz(&files)), file("b.tgz", tar_gz(files.iter().rev())), file("c.zip", zip(&files))];
+    let archives =
+        [file("a.tar.gz", tar_gz(&files)), file("b.tgz", tar_gz(files.iter().rev())), file("c.zip", zip(&files))];
     let all = [files, archives.into()].concat();
     for path in ["set", "set/data", "a.tar.gz", "b.tgz", "c.zip"] {
         let (data, _) = load(&format!("source = 'leaf'\npath = '{path}'\nshape = [1, 2, 2]"), &all).unwrap();
         let train = vec![0.5, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 0.0, 1.0, 1.0, 0.0];
         assert_eq!(data.stored_samples(), Some(&Samples::floats(train, 4, vec![0, 1, 3])));
         assert_eq!(data.test, Samples::floats(vec![1.0, 1.0, 0.0, 0.0], 4, vec![2]));
-        assert_eq!((data.client_ids.unwrap(), data.sizes, data.test_clients), (vec!["9".into(), "10".into()], vec![2, 1], vec![1]));
+        assert_eq!(
+            (data.client_ids.unwrap(), data.sizes, data.test_clients),
+            (vec!["9".into(), "10".into()], vec![2, 1], vec![1])
+        );
         assert_eq!((data.shape, data.classes, data.is_text), (Shape::image(1, 2, 2), 4, false));
     }
 }
@@ -167,7 +171,10 @@ fn client_maps_give_images_their_clients_and_labels() {
     let settings = "source = 'images'\npath = ''\nshape = [3, 1, 2]";
     let (data, digests) = load(settings, &files).unwrap();
     let train = Samples::bytes([[10, 10, 20, 20, 30, 30], [128; 6]].concat(), 6, vec![2, 0]);
-    assert_eq!((data.stored_samples(), &data.test), (Some(&train), &Samples::bytes(vec![1, 1, 2, 2, 3, 3], 6, vec![1])));
+    assert_eq!(
+        (data.stored_samples(), &data.test),
+        (Some(&train), &Samples::bytes(vec![1, 1, 2, 2, 3, 3], 6, vec![1]))
+    );
     assert_eq!((&data.sizes, &data.test_clients, data.client_rows(0, vec![0]).1), (&vec![1, 1, 0], &vec![2], vec![1]));
 
     files[2] = picture("w/a.png", 4, [10, 20, 31]);
@@ -194,6 +201,10 @@ fn folders_name_the_classes_and_a_moved_image_changes_the_digest() {
     assert_eq!((data.test.labels, data.class_names.unwrap()), (vec![1], vec!["cat".to_owned(), "dog".to_owned()]));
     assert_ne!(load(settings, &tree(["train/dog/x/a.png", "train/cat/b.png", "val/cat/c.png"])).unwrap().1, digests);
     assert_fails(settings, &tree(["train/dog/a.png", "train/b.png", "val/dog/c.png"]), r#""b.png" have no class"#);
-    assert_fails(settings, &tree(["train/dog/a.png", "train/cat/b.png", "val/cow/c.png"]), r#"the class "cow" is not in"#);
+    assert_fails(
+        settings,
+        &tree(["train/dog/a.png", "train/cat/b.png", "val/cow/c.png"]),
+        r#"the class "cow" is not in"#,
+    );
     assert_fails(settings, &vec![file("cat/a.gif", "GIF89a")], "a.gif: this is no PNG or JPEG");
 }

@@ -5,7 +5,7 @@ mod shard;
 use super::files::{Bundle, Split, has_extension};
 use super::loaded::check_size;
 use super::{Classes, Loaded, Owners, Samples, Shape, cache};
-use fedclock_base::{Error, IdKey, Input, Result};
+use fedclock_base::{Error, IdKey, Input, Result, decode_text};
 use shard::{ALPHABET, User, Values};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -20,10 +20,10 @@ pub(super) fn read(path: &Path, test_path: Option<&Path>, inputs: &mut Vec<Input
     let key = ("leaf", bundles.iter().map(Bundle::digest).collect::<Vec<_>>());
     let is_slow = bundles.iter().any(|bundle| cache::is_slow(bundle.files.paths.len(), bundle.files.bytes));
     cache::cached(path, key, is_slow, || {
-        let mut shards = bundles[0].decode(shard::parse)?;
+        let mut shards = bundles[0].decode(parse)?;
         if let Some(bundle) = bundles.get(1) {
             // Where the second data set has a test split of its own, that is what is meant.
-            let others = bundle.decode(shard::parse)?;
+            let others = bundle.decode(parse)?;
             let is_split = others.iter().any(|shard| shard.1 == Split::Test);
             shards.retain(|shard| shard.1 == Split::Train);
             let tests = others.into_iter().filter(|shard| !is_split || shard.1 == Split::Test);
@@ -41,6 +41,10 @@ pub(super) fn read(path: &Path, test_path: Option<&Path>, inputs: &mut Vec<Input
         }
         assemble(path, splits)
     })
+}
+
+fn parse(file: &Path, bytes: &[u8]) -> Result<BTreeMap<String, User>> {
+    shard::parse(&decode_text(file, bytes)?).map_err(|cause| Error::in_file(file, cause))
 }
 
 /// The shards in `train` and `test`. Without those, the shards at the top, in LEAF's `all_data`, or in the only folder.

@@ -104,12 +104,11 @@ struct Shard {
 }
 
 /// The users of a shard, checked against the shard's own list of them.
-pub(super) fn parse(bytes: &[u8]) -> Result<BTreeMap<String, User>, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+pub(super) fn parse(text: &str) -> Result<BTreeMap<String, User>, String> {
     let Shard { users, num_samples, user_data: UserData(found) } =
-        serde_json::from_slice(bytes).map_err(|cause| match cause.classify() {
+        serde_json::from_str(text).map_err(|cause| match cause.classify() {
             serde_json::error::Category::Eof => format!("the file is truncated: {cause}"),
-            serde_json::error::Category::Syntax => format!("this is not valid JSON in UTF-8: {cause}"),
+            serde_json::error::Category::Syntax => format!("this is not valid JSON: {cause}"),
             _ => cause.to_string(),
         })?;
     let Some(users) = users else { return Ok(found) };
@@ -273,7 +272,7 @@ mod tests {
     use super::*;
 
     fn user(entry: &str) -> Result<User, String> {
-        Ok(parse(format!(r#"{{"user_data": {{"a": {entry}}}}}"#).as_bytes())?.remove("a").unwrap())
+        Ok(parse(format!(r#"{{"user_data": {{"a": {entry}}}}}"#))?.remove("a").unwrap())
     }
 
     #[test]
@@ -313,7 +312,7 @@ mod tests {
     #[test]
     fn the_lists_must_agree_with_the_data() {
         let one = r#""1": {"x": [[1]], "y": [0]}"#;
-        let shard = |lists: &str, data: &str| parse(format!(r#"{{"user_data": {{{data}}}, {lists}}}"#).as_bytes());
+        let shard = |lists: &str, data: &str| parse(format!(r#"{{"user_data": {{{data}}}, {lists}}}"#));
         assert_eq!(shard(r#""num_samples": [1], "hierarchies": [], "users": [1]"#, one).unwrap().len(), 1);
         for (lists, data, message) in [
             (r#""users": ["1"], "num_samples": [2]"#, one, "`num_samples` says 2, but there are 1"),
