@@ -1,6 +1,4 @@
-use crate::table;
-use fedclock_base::{ClientId, Error, Result, VirtualTime};
-use std::path::Path;
+use fedclock_base::{ClientId, VirtualTime};
 
 /// Whether a client is online at some time, and when that next changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +25,12 @@ impl Availability {
         always
     }
 
+    pub(crate) fn of<'s>(schedules: impl Iterator<Item = &'s Schedule>) -> Self {
+        let mut availability = Self::default();
+        schedules.for_each(|schedule| availability.push(schedule.period, &mut schedule.intervals.clone()));
+        availability
+    }
+
     /// Adds a device. Its intervals lie within the period, in any order; those that touch or overlap become one.
     pub fn push(&mut self, period: VirtualTime, intervals: &mut [(VirtualTime, VirtualTime)]) {
         assert!(period > VirtualTime::ZERO && intervals.iter().all(|&(_, end)| end <= period));
@@ -39,6 +43,14 @@ impl Availability {
             }
         }
         self.devices.push((period.micros(), first as u32, self.edges.len() as u32));
+    }
+
+    /// The part of its period that each device is online.
+    pub(crate) fn shares(&self) -> impl Iterator<Item = f64> {
+        self.devices.iter().map(|&(period, first, last)| {
+            let (intervals, _) = self.edges[first as usize..last as usize].as_chunks();
+            intervals.iter().map(|[start, end]| end - start).sum::<u64>() as f64 / period as f64
+        })
     }
 
     pub fn at(&self, client: ClientId, time: VirtualTime) -> Presence {
@@ -59,32 +71,33 @@ impl Availability {
     }
 }
 
-/// Reads `client,start,end,period`, in seconds, with one row an interval.
-pub(crate) fn read(path: &Path, files: &mut table::Files) -> Result<Availability> {
-    let rows = table::read(path, ["start", "end", "period"], files)?;
-    let mut availability = Availability::default();
-    for device in rows.chunk_by(|a, b| a.id == b.id) {
-        let (first_line, first_period) = (device[0].line, device[0].values[2]);
-        let mut intervals = Vec::new();
-        for row in device {
-            let [start, end, period] = row.values;
-            let problem = if !(1e-6..=VirtualTime::LIMIT_S).contains(&period) {
-                format!("`period` must be above 0 and at most {:e} s, but is {period}", VirtualTime::LIMIT_S)
-            } else if period != first_period {
-                format!("client {} has period {period} here but {first_period} on line {first_line}", row.id)
-            } else if end < start {
-                format!("the interval ends at {end}, before its start at {start}")
-            } else if start < 0.0 || end > period {
-                format!("the interval {start} to {end} is not within 0 to its period, {period}; split it in two")
-            } else {
-                intervals.push((VirtualTime::from_seconds(start), VirtualTime::from_seconds(end)));
-                continue;
-            };
-            return Err(Error::in_file(path, format!("line {}: {problem}", row.line)));
+/// One device's intervals as its file lists them.
+pub(crate) struct Schedule {
+    pub(crate) period: VirtualTime,
+    pub(crate) intervals: Vec<(VirtualTime, VirtualTime)>,
+}
+
+impl Schedule {
+    /// `name` is the file's word for the period.
+    pub(crate) fn new(name: &str, period_s: f64) -> Result<Self, String> {
+        if !(1e-6..=VirtualTime::LIMIT_S).contains(&period_s) {
+            return Err(format!(
+                "`{name}` must be above 0 and at most {:e} s, but is {period_s}",
+                VirtualTime::LIMIT_S
+            ));
         }
-        availability.push(VirtualTime::from_seconds(first_period), &mut intervals);
+        Ok(Self { period: VirtualTime::from_seconds(period_s), intervals: Vec::new() })
     }
-    Ok(availability)
+
+    /// Adds the part of an interval that lies within the period, and returns whether that is all of it.
+    pub(crate) fn push(&mut self, start_s: f64, end_s: f64) -> Result<bool, String> {
+        if end_s < start_s {
+            return Err(format!("the interval ends at {end_s}, before its start at {start_s}"));
+        }
+        let [start, end] = [start_s, end_s].map(|seconds| VirtualTime::from_seconds(seconds.max(0.0)));
+        self.intervals.push((start.min(self.period), end.min(self.period)));
+        Ok(start_s >= 0.0 && end <= self.period)
+    }
 }
 
 #[cfg(test)]
@@ -93,34 +106,19 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    fn read_rows(rows: &str) -> Result<Availability> {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, format!("client,start,end,period\n{rows}")).unwrap();
-        read(file.path(), &mut Default::default())
-    }
-
     #[test]
     fn touching_intervals_are_one_also_across_the_period() {
-        let trace = read_rows("10,0,0,5\n9,80,100,100\n9,0,10,100\n9,10,20,100\n").unwrap();
+        let seconds = VirtualTime::from_seconds;
+        let mut trace = Availability::default();
+        let intervals = [(80.0, 100.0), (0.0, 10.0), (10.0, 20.0)];
+        trace.push(seconds(100.0), &mut intervals.map(|(start, end)| (seconds(start), seconds(end))));
+        trace.push(seconds(5.0), &mut [(VirtualTime::ZERO, VirtualTime::ZERO)]);
         let at = |client, seconds| {
             let presence = trace.at(ClientId(client), VirtualTime::from_seconds(seconds));
             (presence.online, presence.until.seconds())
         };
         assert_eq!([at(0, 0.0), at(0, 20.0), at(2, 185.0)], [(true, 20.0), (false, 80.0), (true, 220.0)]);
         assert_eq!(at(1, 0.0), (false, VirtualTime::NEVER.seconds()));
-    }
-
-    #[test]
-    fn impossible_rows_are_named() {
-        for (rows, message) in [
-            ("1,5,2,10\n", "line 2: the interval ends at 2"),
-            ("1,0,2,0\n", "line 2: `period` must be above 0"),
-            ("1,5,12,10\n", "line 2: the interval 5 to 12 is not within"),
-            ("1,0,2,10\n1,3,4,20\n", "line 3: client 1 has period 20 here but 10 on line 2"),
-        ] {
-            let error = read_rows(rows).unwrap_err();
-            assert!(error.to_string().contains(message), "{error}");
-        }
     }
 
     proptest! {

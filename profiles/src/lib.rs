@@ -4,13 +4,19 @@
 
 mod availability;
 mod capacity;
+mod file;
 mod generate;
+mod keyed;
+mod summary;
 mod table;
 
 pub use availability::{Availability, Presence};
 pub use capacity::Capacity;
+pub use file::ProfileFile;
+pub use summary::{Online, Percentiles, Summary};
 
 use fedclock_base::{ClientId, Error, Input, Invalid, Result, VirtualTime, check};
+use file::Kind;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -74,24 +80,40 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn load(config: &ProfilesConfig) -> Result<Self> {
-        let missing = |path, key, words| {
-            Error::in_file(path, format!("there is no such file; profiles.{key} is {words} or a CSV"))
+        let read = |path: &Path, kind, hint| match path.exists() {
+            true => ProfileFile::read_as(path, Some(kind)),
+            false => Err(Error::in_file(path, format!("there is no such file; {hint} or a pickle, JSON or CSV file"))),
         };
-        let mut files = table::Files::default();
-        let capacities = match config.capacity.to_str() {
+        let capacity_file = match config.capacity.to_str() {
             Some(GENERATED) => None,
-            _ if !config.capacity.exists() => return Err(missing(&config.capacity, "capacity", "\"generated\"")),
-            _ => Some(capacity::read(&config.capacity, &mut files)?),
+            _ => Some(read(&config.capacity, Kind::Capacity, "profiles.capacity is \"generated\"")?),
         };
-        let availability = match config.availability.to_str() {
-            Some(GENERATED) => None,
-            Some(ALWAYS) => Some(Availability::always()),
-            _ if !config.availability.exists() => {
-                return Err(missing(&config.availability, "availability", "\"generated\", \"always\""));
-            }
-            _ => Some(availability::read(&config.availability, &mut files)?),
+        let availability_file = match config.availability.to_str() {
+            Some(GENERATED | ALWAYS) => None,
+            _ => Some(read(
+                &config.availability,
+                Kind::Availability,
+                "profiles.availability is \"generated\", \"always\"",
+            )?),
         };
-        Ok(Self { config: config.clone(), capacities, availability, inputs: files.inputs })
+        if let (Some(first), Some(second)) = (&capacity_file, &availability_file)
+            && first.ids().ne(second.ids())
+        {
+            tracing::warn!(
+                "{} and {} have different ids ({} and {}); they are paired by position",
+                first.input.path,
+                second.input.path,
+                first.ids().count(),
+                second.ids().count()
+            );
+        }
+        let inputs = capacity_file.iter().chain(&availability_file).map(|file| file.input.clone()).collect();
+        let capacities =
+            capacity_file.map(|file| file.devices.capacities.iter().map(|device| device.profile).collect());
+        let availability = availability_file
+            .map(|file| Availability::of(file.devices.schedules.iter().map(|device| &device.profile)))
+            .or_else(|| (config.availability == Path::new(ALWAYS)).then(Availability::always));
+        Ok(Self { config: config.clone(), capacities, availability, inputs })
     }
 
     pub fn inputs(&self) -> &[Input] {

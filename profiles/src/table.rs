@@ -1,219 +1,124 @@
-//! Reads a CSV of an id column and number columns, as spreadsheets save it.
+//! Profiles as CSV: `client,computation,communication`, or `client,start,end,period` with one row an interval.
 
-use csv::{ReaderBuilder, StringRecord, Trim};
-use fedclock_base::{Error, IdKey, Input, Result, read_text};
-use std::path::Path;
+use crate::Capacity;
+use crate::availability::Schedule;
+use crate::capacity::{self, BOTH_WAYS, COMMUNICATION, COMPUTATION, DOWN, UP};
+use crate::file::{self, Device, Devices, ID, Kind};
+use fedclock_base::{IdKey, VirtualTime};
+use fedclock_formats::table::{Row, Table};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
 
-const LIMIT_MIB: u64 = 1024;
-/// How many rows of titles and notes may stand above the header.
-const TITLE_ROWS: usize = 50;
+const TIMES: [&str; 3] = ["start", "end", "period"];
+/// A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
+const FORMULA: [char; 5] = ['=', '+', '-', '@', '\''];
 
-pub(crate) struct Row<const N: usize> {
-    pub(crate) line: u64,
-    pub(crate) id: IdKey,
-    pub(crate) values: [f64; N],
-}
-
-/// The profile files read so far.
-#[derive(Default)]
-pub(crate) struct Files {
-    pub(crate) inputs: Vec<Input>,
-    /// The ids of the latest one.
-    ids: Vec<IdKey>,
-}
-
-/// Reads the column `client` and the number columns `names`. Returns the rows in id order, then file order.
-pub(crate) fn read<const N: usize>(path: &Path, names: [&str; N], files: &mut Files) -> Result<Vec<Row<N>>> {
-    let (text, input) = read_text(path, LIMIT_MIB)?;
-    let rows = parse(&text, names).map_err(|cause| Error::in_file(path, cause))?;
-    let ids: Vec<IdKey> = rows.chunk_by(|a, b| a.id == b.id).map(|device| device[0].id.clone()).collect();
-    if let Some(earlier) = files.inputs.last().filter(|_| files.ids != ids) {
-        let (first, second) = (files.ids.len(), ids.len());
-        tracing::warn!(
-            "{} and {} have different ids ({first} and {second}); they are paired by position",
-            earlier.path,
-            input.path
-        );
+pub(crate) fn read(text: &str, wanted: Option<Kind>) -> Result<Devices, String> {
+    let has_any = |names: &[&str]| Table::new(text, &[names]).is_ok();
+    let kind = wanted
+        .or_else(|| has_any(&[COMPUTATION, COMMUNICATION]).then_some(Kind::Capacity))
+        .or_else(|| has_any(&TIMES).then_some(Kind::Availability));
+    match kind {
+        Some(Kind::Capacity) => read_capacities(text),
+        Some(Kind::Availability) => read_schedules(text),
+        None => Err("found no header; a profile is a CSV of client,computation,communication or of \
+                     client,start,end,period, or else JSON or a pickle of protocol 2 to 5"
+            .into()),
     }
-    files.inputs.push(input);
-    files.ids = ids;
-    Ok(rows)
 }
 
-fn parse<const N: usize>(text: &str, names: [&str; N]) -> Result<Vec<Row<N>>, String> {
-    // The CSV reader counts lines by "\n" alone.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let wanted: Vec<&str> = ["client"].into_iter().chain(names).collect();
-    let header = Header::find(&text, &wanted)?;
-    let mut numbers = Numbers::new(header.separator);
-    let mut rows = Vec::new();
-    for (line, record) in records(&text, header.separator).skip_while(|(line, _)| *line <= header.line) {
-        if record.iter().skip(header.width).any(|cell| !cell.is_empty()) {
-            return Err(format!(
-                "line {line}: the row has more cells than the header; is there a separator inside a number?"
-            ));
+fn on(row: &Row) -> impl Fn(String) -> String {
+    let line = row.line();
+    move |cause| format!("line {line}: {cause}")
+}
+
+fn id(row: &Row, column: usize) -> Result<IdKey, String> {
+    let cell = row.text(column)?;
+    file::id(cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA)).unwrap_or(cell)).map_err(on(row))
+}
+
+fn read_capacities(text: &str) -> Result<Devices, String> {
+    let table = Table::new(text, &[ID, &[COMPUTATION], &[COMMUNICATION, DOWN, UP]])?;
+    let (client, computation) = (table.column(ID)?, table.column(&[COMPUTATION])?);
+    let mut devices = Devices::default();
+    let (link, up) = match table.find(&[COMMUNICATION])? {
+        Some(link) => {
+            devices.notes.extend(table.find(&[DOWN, UP])?.map(|_| BOTH_WAYS.into()));
+            (link, None)
         }
-        let breaks = record.iter().map(|cell| cell.matches('\n').count() as u64).sum::<u64>();
-        if breaks > 0 {
-            return Err(format!(
-                "line {}: a quote is not closed on its line, so it swallows the rows below",
-                line - breaks
-            ));
-        }
-        let cell = |index: usize| {
-            let cell = record.get(header.columns[index]).filter(|cell| !cell.is_empty());
-            cell.ok_or_else(|| format!("line {line}: `{}` is missing", wanted[index]))
+        None => (table.column(&[DOWN])?, Some(table.column(&[UP])?)),
+    };
+    table.for_each_row(|row| {
+        let (id, computation, link) = (id(row, client)?, row.number(computation)?, row.number(link)?);
+        let communication = match up {
+            Some(up) => capacity::both_ways(link, row.number(up)?).map_err(on(row))?,
+            None => link,
         };
-        let id = IdKey::new(cell(0)?);
-        let mut values = [0.0; N];
-        for (index, value) in values.iter_mut().enumerate() {
-            let cell = cell(index + 1)?;
-            *value = numbers
-                .parse(cell, line)
-                .ok_or_else(|| format!("line {line}: `{}` is {cell:?}, which is not a plain number", names[index]))?;
-        }
-        rows.push(Row { line, id, values });
-    }
-    numbers.confirm()?;
-    if rows.is_empty() {
-        return Err("there are no rows under the header".into());
-    }
-    rows.sort_by(|a, b| a.id.cmp(&b.id));
-    Ok(rows)
+        let profile = Capacity::new(computation, communication).map_err(on(row))?;
+        devices.capacities.push(Device { id, place: row.line(), profile });
+        devices.check_limits()
+    })?;
+    Ok(devices)
 }
 
-/// The rows that hold anything, with the lines that they end on.
-fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, StringRecord)> {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
-    let mut reader = builder.from_reader(text.as_bytes());
-    std::iter::from_fn(move || {
-        let mut record = StringRecord::new();
-        reader.read_record(&mut record).expect("flexible rows of valid text always parse").then(|| {
-            let next = reader.position();
-            (next.line() - u64::from(text[..next.byte() as usize].ends_with('\n')), record)
-        })
-    })
-    .filter(|(_, record)| record.iter().any(|cell| !cell.is_empty()))
+fn read_schedules(text: &str) -> Result<Devices, String> {
+    let table = Table::new(text, &[ID, &TIMES[..1], &TIMES[1..2], &TIMES[2..]])?;
+    let client = table.column(ID)?;
+    let [start, end, period] = TIMES.map(|name| table.column(&[name]));
+    let (start, end, period) = (start?, end?, period?);
+    let mut devices = Devices::default();
+    let mut indices = BTreeMap::new();
+    // A device's rows mostly follow each other, which saves looking it up.
+    let (mut last_cell, mut index) = (String::new(), 0);
+    table.for_each_row(|row| {
+        let (cell, start, end) = (row.text(client)?, row.number(start)?, row.number(end)?);
+        let schedule = Schedule::new("period", row.number(period)?).map_err(on(row))?;
+        let period = schedule.period;
+        if cell != last_cell {
+            cell.clone_into(&mut last_cell);
+            index = *indices.entry(id(row, client)?).or_insert_with_key(|id| {
+                devices.schedules.push(Device { id: id.clone(), place: row.line(), profile: schedule });
+                devices.schedules.len() - 1
+            });
+        }
+        let Device { id, place, profile } = &mut devices.schedules[index];
+        let (here, first) = (period.seconds(), profile.period.seconds());
+        if period != profile.period {
+            return Err(on(row)(format!("client {id} has period {here} here but {first} on line {place}")));
+        }
+        // Whoever wrote such a row may have meant it to wrap round, or to be cut.
+        if !profile.push(start, end).map_err(on(row))? {
+            let cause = format!("the interval {start} to {end} is not within 0 to its period, {here}; split it in two");
+            return Err(on(row)(cause));
+        }
+        devices.intervals += 1;
+        devices.check_limits()
+    })?;
+    Ok(devices)
 }
 
-struct Header {
-    separator: u8,
-    line: u64,
-    width: usize,
-    columns: Vec<usize>,
-}
-
-impl Header {
-    /// The header is the row, under any usual separator, that has all the `wanted` names.
-    fn find(text: &str, wanted: &[&str]) -> Result<Self, String> {
-        let mut closest = (wanted.to_vec(), 0);
-        for separator in *b",;\t|" {
-            for (line, record) in records(text, separator).take(TITLE_ROWS) {
-                let places = |name: &str| -> Vec<usize> {
-                    (0..record.len()).filter(|&column| record[column].eq_ignore_ascii_case(name)).collect()
-                };
-                let missing: Vec<&str> = wanted.iter().copied().filter(|name| places(name).is_empty()).collect();
-                if missing.is_empty() {
-                    if let Some(name) = wanted.iter().find(|name| places(name).len() > 1) {
-                        return Err(format!("line {line}: there are two columns named `{name}`"));
-                    }
-                    let columns = wanted.iter().map(|name| places(name)[0]).collect();
-                    let width = record.len() - record.iter().rev().take_while(|cell| cell.is_empty()).count();
-                    return Ok(Self { separator, line, width, columns });
-                }
-                if missing.len() < closest.0.len() {
-                    closest = (missing, line);
-                }
-            }
-        }
-        Err(match closest {
-            (_, 0) => format!("found no header; the file needs the columns {}", wanted.join(",")),
-            (missing, line) => format!("line {line}: the header has no column `{}`", missing.join("` or `")),
-        })
+/// Numbers are written with the fewest digits that read back as the same number.
+pub(crate) fn write(devices: &Devices, out: impl Write) -> io::Result<()> {
+    let cell = |id: &IdKey| match id {
+        IdKey::Text(text) if text.starts_with(FORMULA) => format!("'{text}"),
+        id => id.to_string(),
+    };
+    let mut csv = csv::Writer::from_writer(out);
+    if devices.schedules.is_empty() {
+        csv.write_record([ID[0], COMPUTATION, COMMUNICATION])?;
+    } else {
+        csv.write_record([ID[0]].iter().chain(&TIMES))?;
     }
-}
-
-/// Parses numbers with a decimal point or comma, and makes sure that the file leaves no doubt about which it uses.
-struct Numbers {
-    /// The decimal mark that goes with the file's separator.
-    usual: char,
-    /// For "." and ",": the first number that has it, and whether some number shows that it does not group thousands.
-    marks: [(Option<(u64, String)>, bool); 2],
-}
-
-impl Numbers {
-    const MARKS: [char; 2] = ['.', ','];
-
-    fn new(separator: u8) -> Self {
-        Self { usual: if separator == b';' { ',' } else { '.' }, marks: Default::default() }
+    for Device { id, profile, .. } in &devices.capacities {
+        csv.serialize((cell(id), profile.computation, profile.communication))?;
     }
-
-    fn parse(&mut self, cell: &str, line: u64) -> Option<f64> {
-        for (mark, (first, decimal)) in Self::MARKS.into_iter().zip(&mut self.marks) {
-            if let Some((whole, rest)) = cell.split_once(mark) {
-                first.get_or_insert_with(|| (line, cell.to_owned()));
-                *decimal |= mark == self.usual || rest.len() != 3 || whole.len() > 3 || whole.starts_with('0');
-            }
-        }
-        let value = if cell.contains(',') { cell.replace(',', ".").parse() } else { cell.parse::<f64>() };
-        value.ok().filter(|value| value.is_finite())
-    }
-
-    fn confirm(&self) -> Result<(), String> {
-        const FIX: &str = "save the numbers without thousands separators";
-        match &self.marks {
-            [(Some((line, point)), _), (Some((other, comma)), _)] => Err(format!(
-                "line {line} has {point:?} but line {other} has {comma:?}; use one decimal mark, and {FIX}"
-            )),
-            [(Some((line, cell)), false), _] | [_, (Some((line, cell)), false)] => {
-                Err(format!("line {line}: {cell:?} could have a decimal mark or a thousands separator; {FIX}"))
-            }
-            _ => Ok(()),
+    for Device { id, profile, .. } in &devices.schedules {
+        let (id, period) = (cell(id), profile.period.seconds().to_string());
+        // A device that is never online keeps its place with an interval of no length.
+        let never = profile.intervals.is_empty().then_some((VirtualTime::ZERO, VirtualTime::ZERO));
+        for (start, end) in profile.intervals.iter().chain(&never) {
+            csv.write_record([&id, &start.seconds().to_string(), &end.seconds().to_string(), &period])?;
         }
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn values(text: &str) -> Result<Vec<(String, [f64; 2])>, String> {
-        Ok(parse(text, ["a", "b"])?.into_iter().map(|row| (row.id.to_string(), row.values)).collect())
-    }
-
-    #[test]
-    fn files_as_people_save_them_read_like_a_clean_one() {
-        for text in [
-            "client,a,b\n2,1.5,2209.616\n10,3,4\n",
-            "client,a,b\r\n10,3,4\r\n2,1.5,2209.616",
-            "client,a,b\r2,1.5,2209.616\r10,3,4\r",
-            "sep=;\nMy devices;;\n;;\n B ;Client;A\n2209,616;2;1,5\n\n;;\n4;10;3\n",
-            "client\ta\tb\n2\t1,5\t2209,616\n10\t3\t4\n",
-            ",client,note,a,b,,\n0,\"2.0\",\"x, y\",\"1.5\",2.209616E+03,,\n1,10.0,,3,4,,\n",
-        ] {
-            assert_eq!(values(text), Ok(vec![("2".into(), [1.5, 2209.616]), ("10".into(), [3.0, 4.0])]), "{text}");
-        }
-    }
-
-    #[test]
-    fn doubtful_files_get_a_message_with_the_line() {
-        for (text, message) in [
-            ("", "found no header"),
-            ("client,a\n1,2\n", "line 1: the header has no column `b`"),
-            ("client,a,b,A\n1,2,3,4\n", "two columns named `a`"),
-            ("client,a,b\n", "no rows"),
-            ("client,a,b\r\n\r\n\r\n1,2\r\n", "line 4: `b` is missing"),
-            ("client,a,b\n1,2,3\n2,fast,3", "line 3: `a` is \"fast\""),
-            ("client,a,b,note\n1,2,3,\"x\n2,2,3,y\n", "line 2: a quote is not closed"),
-            ("client,a,b\n1,NaN,3\n", "line 2: `a` is \"NaN\""),
-            ("client,a,b\n1,2,5,3\n", "line 2: the row has more cells"),
-            ("client,a,b\n1,2,\"6,112\"\n", "line 2: \"6,112\" could have"),
-            ("client;a;b\n1;2;6.112\n", "line 2: \"6.112\" could have"),
-            ("client;a;b\n1;2,5;3\n2;2;6.112\n", "line 3 has \"6.112\" but line 2 has \"2,5\""),
-        ] {
-            let error = values(text).unwrap_err();
-            assert!(error.contains(message), "{text:?} gave {error}");
-        }
-    }
+    csv.flush()
 }

@@ -1,7 +1,10 @@
 //! Reading histories, and naming them by what tells them apart.
 
+mod oort;
+
 use crate::Plan;
-use fedclock_base::{Error, Result, read_text};
+use fedclock_base::{Error, Result, decode_text, read_input, read_text};
+use fedclock_formats::pickle::is_pickle;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +22,7 @@ const LABEL_SETTINGS: usize = 3;
 pub(crate) struct Point {
     pub(crate) round: u32,
     pub(crate) clock: f64,
+    /// NaN in the history of a language model, where only the loss means anything.
     pub(crate) top_1: f64,
     pub(crate) loss: Option<f64>,
 }
@@ -29,7 +33,7 @@ pub(crate) fn reaching(run: &[Point], target: f64) -> Option<&Point> {
 }
 
 pub(crate) fn best(run: &[Point]) -> Option<f64> {
-    run.iter().map(|point| point.top_1).reduce(f64::max)
+    run.iter().map(|point| point.top_1).filter(|top_1| !top_1.is_nan()).reduce(f64::max)
 }
 
 /// The mean, or `None` if there are no values or any is missing.
@@ -54,6 +58,7 @@ pub struct Summary {
     pub label: String,
     pub points: usize,
     pub best_top_1: Option<f64>,
+    pub best_loss: Option<f64>,
     /// Seconds to the first evaluation at or over the target, if every seed has one.
     pub clock_to_target: Option<f64>,
     pub seeds: usize,
@@ -61,12 +66,18 @@ pub struct Summary {
 }
 
 impl Series {
+    /// False for a language model's history, which has only a loss.
+    pub fn has_accuracy(&self) -> bool {
+        !self.runs.iter().flatten().any(|point| point.top_1.is_nan())
+    }
+
     pub fn summary(&self, target: Option<f64>) -> Summary {
         let clocks = || (0..self.seeds).map(|seed| Some(reaching(self.runs.get(seed)?, target?)?.clock));
         Summary {
             label: self.label.clone(),
             points: self.runs.iter().map(Vec::len).min().unwrap_or(0),
             best_top_1: mean(self.runs.iter().map(|run| best(run))),
+            best_loss: mean(self.runs.iter().map(|run| run.iter().filter_map(|point| point.loss).reduce(f64::min))),
             clock_to_target: mean(clocks()),
             seeds: self.seeds,
             reached: clocks().flatten().count(),
@@ -109,23 +120,31 @@ impl Manifest {
 }
 
 impl History {
-    /// From a run directory or a `training_perf.json`.
+    /// From a `training_perf.json`, Oort's pickled `training_perf`, or a folder that holds either.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let file = if path.is_dir() { path.join("training_perf.json") } else { path.to_owned() };
-        if path.is_dir() && !file.exists() {
-            return Err(Error::in_file(path, "this folder is not a run with a history: it has no training_perf.json"));
-        } else if file.ends_with("training_perf") {
-            return Err(Error::in_file(
-                path,
-                "this is the history as a pickle; give the run's folder or training_perf.json",
-            ));
-        }
-        let mut history: Self = read_json(&file, "a whole training_perf.json")?;
+        let file = match ["training_perf.json", "training_perf"]
+            .map(|name| path.join(name))
+            .into_iter()
+            .find(|file| file.exists())
+        {
+            Some(file) => file,
+            None if path.is_dir() => {
+                let cause = "this folder is not a run with a history: it has no training_perf.json or training_perf";
+                return Err(Error::in_file(path, cause));
+            }
+            None => path.to_owned(),
+        };
+        let (bytes, _) = read_input(&file, LIMIT_MIB)?;
+        let mut history = if is_pickle(&bytes) {
+            oort::read(&bytes).map_err(|cause| Error::in_file(&file, cause))?
+        } else {
+            parse_json(&file, &decode_text(&file, &bytes)?, "a whole training_perf.json")?
+        };
         history.perf.sort_by_key(|point| point.round);
         match history
             .perf
             .iter()
-            .find(|point| !(0.0..=2e13).contains(&point.clock) || !(0.0..=100.0).contains(&point.top_1))
+            .find(|point| !(0.0..=2e13).contains(&point.clock) || point.top_1 < 0.0 || point.top_1 > 100.0)
         {
             Some(point) => {
                 Err(Error::in_file(&file, format!("round {} has an impossible clock or top_1", point.round)))
@@ -136,11 +155,14 @@ impl History {
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
-    serde_json::from_str(&read_text(path, LIMIT_MIB)?.0)
-        .map_err(|cause| Error::in_file(path, format!("this is not {what}: {cause}")))
+    parse_json(path, &read_text(path, LIMIT_MIB)?.0, what)
 }
 
-/// Reads run directories, `training_perf.json` files and comparisons, which give a series for each variant.
+fn parse_json<T: DeserializeOwned>(path: &Path, text: &str, what: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| Error::in_file(path, format!("this is not {what}: {cause}")))
+}
+
+/// Reads run directories, histories and comparisons, which give a series for each variant.
 ///
 /// A run is labelled with the settings in which the runs differ, or else with its sampler and optimiser. The path is
 /// added where that is not enough.

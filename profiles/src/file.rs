@@ -1,0 +1,124 @@
+//! A user's file of profiles, in any of its forms.
+
+use crate::availability::Schedule;
+use crate::{Capacity, Summary, keyed, table};
+use fedclock_base::{Error, IdKey, Input, Result, decode_text, read_input};
+use fedclock_formats::pickle::is_pickle;
+use std::io::{self, Write};
+use std::path::Path;
+
+const LIMIT_MIB: u64 = 1024;
+const MAX_DEVICES: usize = 10_000_000;
+pub(crate) const MAX_INTERVALS: usize = 20_000_000;
+/// What the column or key that holds a device's id may be called.
+pub(crate) const ID: &[&str] = &["client", "client_id", "id"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Capacity,
+    Availability,
+}
+
+/// The devices of a file, in the order in which a reader meets them. Only one of the two lists is used.
+#[derive(Default)]
+pub(crate) struct Devices {
+    pub(crate) capacities: Vec<Device<Capacity>>,
+    pub(crate) schedules: Vec<Device<Schedule>>,
+    pub(crate) intervals: usize,
+    /// What the reader did that its user should know, each said once.
+    pub(crate) notes: Vec<String>,
+}
+
+pub(crate) struct Device<P> {
+    pub(crate) id: IdKey,
+    /// Its line in a CSV, or else its position from 1.
+    pub(crate) place: u64,
+    pub(crate) profile: P,
+}
+
+impl Devices {
+    pub(crate) fn check_limits(&self) -> Result<(), String> {
+        if self.capacities.len() + self.schedules.len() > MAX_DEVICES {
+            Err(format!("the file has more than the limit of {MAX_DEVICES} devices"))
+        } else if self.intervals > MAX_INTERVALS {
+            Err(format!("the file has more than the limit of {MAX_INTERVALS} intervals"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// An id that survives the trip through a CSV.
+pub(crate) fn id(text: &str) -> Result<IdKey, String> {
+    match text.trim() {
+        text if text.len() > 1000 => Err("a client's id is longer than the limit of 1000 bytes".into()),
+        text if text.is_empty() || text.contains(char::is_control) => Err(format!("{text:?} is not a client's id")),
+        text => Ok(IdKey::new(text)),
+    }
+}
+
+/// Sorts by id, and refuses one that comes twice. `unit` is what a device's place counts.
+fn sort<P>(devices: &mut [Device<P>], unit: &str) -> Result<(), String> {
+    devices.sort_unstable_by(|a, b| (&a.id, a.place).cmp(&(&b.id, b.place)));
+    let Some([first, again]) = devices.array_windows().find(|[a, b]| a.id == b.id) else { return Ok(()) };
+    let at = if unit == "line" { "on" } else { "in" };
+    Err(format!("{unit} {}: client {} is already {at} {unit} {}", again.place, again.id, first.place))
+}
+
+/// A checked file of device capacity or availability: a pickle, JSON or CSV, whatever its name.
+pub struct ProfileFile {
+    /// In id order.
+    pub(crate) devices: Devices,
+    pub(crate) input: Input,
+}
+
+impl ProfileFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::read_as(path, None)
+    }
+
+    pub(crate) fn read_as(path: &Path, wanted: Option<Kind>) -> Result<Self> {
+        let (bytes, input) = read_input(path, LIMIT_MIB)?;
+        let (devices, unit) = if is_pickle(&bytes) {
+            (keyed::read_pickle(&bytes), "entry")
+        } else {
+            match decode_text(path, &bytes)? {
+                text if keyed::is_json(&text) => (keyed::read_json(&text), "entry"),
+                text => (table::read(&text, wanted), "line"),
+            }
+        };
+        let checked = devices.and_then(|mut devices| {
+            sort(&mut devices.capacities, unit)?;
+            sort(&mut devices.schedules, unit)?;
+            match (wanted, devices.capacities.len(), devices.schedules.len()) {
+                (_, 0, 0) => Err("the file holds no device".into()),
+                (Some(Kind::Capacity), 0, _) => {
+                    Err("the file holds availability; give it as profiles.availability".into())
+                }
+                (Some(Kind::Availability), _, 0) => {
+                    Err("the file holds capacities; give it as profiles.capacity".into())
+                }
+                _ => Ok(devices),
+            }
+        });
+        let devices = checked.map_err(|cause| Error::in_file(path, cause))?;
+        for note in &devices.notes {
+            tracing::warn!("{}: {note}", path.display());
+        }
+        Ok(Self { devices, input })
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &IdKey> {
+        let Devices { capacities, schedules, .. } = &self.devices;
+        capacities.iter().map(|device| &device.id).chain(schedules.iter().map(|device| &device.id))
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary::of(&self.devices)
+    }
+
+    /// Writes a CSV that gives a run the same bytes as this file does.
+    pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
+        table::write(&self.devices, out)
+    }
+}

@@ -1,0 +1,37 @@
+//! The pickled `training_perf` that Oort, FedScale and their forks write.
+
+use super::{History, Point};
+use fedclock_formats::pickle::{Pickle, Value};
+use serde::Deserialize;
+
+pub(super) fn read(bytes: &[u8]) -> Result<History, String> {
+    let pickle = Pickle::parse(bytes)?;
+    let root = pickle.root();
+    let Some(Value::Dict(rounds)) = root.get("perf") else {
+        return Err("this pickle is not a training_perf: it has no dict `perf`".into());
+    };
+    let word = |key| root.get(key).and_then(Value::as_str).filter(|word| !word.is_empty());
+    // Any other task, such as a fork's own, is classification.
+    let has_accuracy = word("task") != Some("nlp");
+    let mut perf = Vec::new();
+    for (round, evaluation) in rounds.iter() {
+        let round = u32::deserialize(round).map_err(|cause| format!("a key of `perf` is not a round: {cause}"))?;
+        let number = |keys: &[&str]| keys.iter().find_map(|key| f64::deserialize(evaluation.get(key)?).ok());
+        let needed = |keys: &[&str]| {
+            let value = number(keys).filter(|value| !value.is_nan());
+            value.ok_or_else(|| format!("round {round} has no number under {:?}", keys[0]))
+        };
+        let top_1 = needed(&["top_1: ", "top_1"]);
+        // Oort opens its history with a placeholder.
+        if round == 0 && top_1 == Ok(0.0) {
+            continue;
+        }
+        let (clock, top_1) = (needed(&["clock"])?, if has_accuracy { top_1? } else { f64::NAN });
+        perf.push(Point { round, clock, top_1, loss: number(&["loss"]).filter(|loss| loss.is_finite()) });
+    }
+    Ok(History {
+        sample_mode: word("sample_mode").unwrap_or("unnamed").into(),
+        gradient_policy: word("gradient_policy").unwrap_or("fedprox").into(),
+        perf,
+    })
+}
