@@ -2,10 +2,55 @@
 
 use crate::cli::Device;
 use crate::progress::note;
+use fedclock_aggregator::Experiment;
 use fedclock_base::{Error, Hardware, Machine, Result};
-use fedclock_learner::{CudaSurvey, vector_instructions};
+use fedclock_learner::{CudaSurvey, cuda_driver_version, model_interpreter, vector_instructions};
+use fedclock_python::{PythonConfig, Survey};
 
-/// The GPUs to use, out of all that are visible or only number `only`. None means the CPU.
+/// The GPUs that suit all of these experiments. None means the CPU.
+pub(crate) fn choose_for<'a>(
+    device: Device,
+    experiments: impl IntoIterator<Item = &'a Experiment>,
+) -> Result<Vec<usize>> {
+    let (mut asked, mut common) = (Vec::new(), None::<Vec<usize>>);
+    for experiment in experiments {
+        let interpreter = model_interpreter(&experiment.learner_settings)?;
+        if !asked.contains(&interpreter) {
+            let gpus = interpreter.as_ref().map_or_else(|| choose(device, None), |python| by_torch(device, python))?;
+            common.get_or_insert_with(|| gpus.clone()).retain(|gpu| gpus.contains(gpu));
+            asked.push(interpreter);
+        }
+    }
+    Ok(common.unwrap_or_default())
+}
+
+/// As [`choose`], before the model is known: a GPU that was asked for may be one that only PyTorch can use.
+pub(crate) fn choose_for_learner(device: Device, only: Option<usize>) -> Result<Vec<usize>> {
+    choose(device, only).or_else(|error| {
+        let index = only.unwrap_or(0);
+        let seen = cuda_driver_version().and_then(|_| PythonConfig::default().torch_gpus());
+        if seen.is_ok_and(|gpus| index < gpus.len()) { Ok(vec![index]) } else { Err(error) }
+    })
+}
+
+/// The GPUs of one kind that PyTorch sees. It is slow to ask, so `auto` asks only where there is a driver.
+fn by_torch(device: Device, python: &PythonConfig) -> Result<Vec<usize>> {
+    if device == Device::Cpu || device == Device::Auto && cuda_driver_version().is_err() {
+        return Ok(Vec::new());
+    }
+    let cause = match python.torch_gpus() {
+        Ok(names) if names.is_empty() => "PyTorch sees no GPU".into(),
+        Ok(names) => return Ok((0..names.len()).filter(|&index| names[index] == names[0]).collect()),
+        Err(cause) => cause.to_string(),
+    };
+    if device == Device::Cuda {
+        return Err(Error::Input(format!("--device cuda: {cause}. `fedclock doctor` shows what this machine has")));
+    }
+    note(format_args!("Using the CPU, because {cause}"));
+    Ok(Vec::new())
+}
+
+/// The GPUs to use for built-in models, out of all that are visible or only number `only`. None means the CPU.
 pub(crate) fn choose(device: Device, only: Option<usize>) -> Result<Vec<usize>> {
     if device == Device::Cpu {
         return Ok(Vec::new());
@@ -80,5 +125,18 @@ pub(crate) fn doctor() -> Result<()> {
     }
     let choice = usable(&survey, 0).map_or("the CPU".into(), |(gpus, _)| format!("the GPUs {gpus:?}"));
     rows.push(("auto".into(), format!("uses {choice}")));
+    let python = PythonConfig::default().survey();
+    rows.push((
+        "Python".into(),
+        python.map_or_else(|cause| format!("optional, and missing: {cause}"), describe_python),
+    ));
     rows.iter().try_for_each(|(name, finding)| crate::print(format_args!("{name:<10} {finding}")))
+}
+
+fn describe_python(Survey { executable, version, packages, .. }: Survey) -> String {
+    let describe = |(name, version): (String, Option<String>)| match version {
+        Some(version) => format!("{name} {version}"),
+        None => format!("no {name}"),
+    };
+    format!("{version} at {executable}; {}", packages.into_iter().map(describe).collect::<Vec<_>>().join(", "))
 }

@@ -9,6 +9,7 @@ mod data;
 mod load;
 mod local;
 mod model;
+mod python;
 mod serve;
 #[cfg(test)]
 mod testing;
@@ -16,18 +17,18 @@ mod work;
 mod workload;
 
 pub use cpu::vector_instructions;
-pub use cuda::{CudaSurvey, GpuSurvey};
+pub use cuda::{CudaSurvey, GpuSurvey, cuda_driver_version};
 pub use data::{Census, DataConfig, find_fashion_mnist};
 pub use local::ClientConfig;
 pub use model::ModelConfig;
 pub use serve::{LearnerOptions, serve};
-pub use workload::{Settings, describe};
+pub use workload::{Settings, describe, model_interpreter};
 
 use fedclock_base::Result;
 use fedclock_protocol::{Job, Report};
 use std::ops::Range;
 
-/// A back end. Weights cross this seam as one flat buffer in PyTorch's layouts.
+/// A back end for the built-in models. Weights cross this seam as one flat buffer in PyTorch's layouts.
 trait Trainer {
     /// The back end and the kind of processor: whatever decides how sums round.
     fn device(&self) -> String;

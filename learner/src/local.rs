@@ -121,13 +121,22 @@ pub(crate) struct Task<'a> {
 impl Task<'_> {
     /// The report, from the loss of each sample in the order of `rows`. A loss that is not finite gives none.
     pub(crate) fn report(&self, losses: &[f32]) -> Option<Report> {
-        let loss = losses.iter().map(|&loss| f64::from(loss)).sum::<f64>() / losses.len() as f64;
-        let first_pass = losses.chunks(self.batch).take(self.size.div_ceil(self.batch));
-        let squared = first_pass
-            .map(|batch| batch.iter().map(|&loss| f64::from(loss) * f64::from(loss)).sum::<f64>() / self.batch as f64)
-            .reduce(|average, next| 0.8 * average + 0.2 * next)?;
-        loss.is_finite().then(|| Report { loss, utility: squared.sqrt() * self.size.min(losses.len()) as f64 })
+        report(losses, self.batch, self.size)
     }
+}
+
+/// As [`Task::report`], for a client that holds `size` samples and takes `batch` of them a step.
+pub(crate) fn report(losses: &[f32], batch: usize, size: usize) -> Option<Report> {
+    let loss = mean_loss(losses);
+    let first_pass = losses.chunks(batch).take(size.div_ceil(batch));
+    let squared = first_pass
+        .map(|step| step.iter().map(|&loss| f64::from(loss) * f64::from(loss)).sum::<f64>() / batch as f64)
+        .reduce(|average, next| 0.8 * average + 0.2 * next)?;
+    loss.is_finite().then(|| Report { loss, utility: squared.sqrt() * size.min(losses.len()) as f64 })
+}
+
+pub(crate) fn mean_loss(losses: &[f32]) -> f64 {
+    losses.iter().map(|&loss| f64::from(loss)).sum::<f64>() / losses.len() as f64
 }
 
 /// The first `count` samples of a client's endless run of shuffled passes, as positions in its data.

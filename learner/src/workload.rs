@@ -1,9 +1,11 @@
 use crate::data::{Dataset, Shape};
 use crate::local::{self, Task};
 use crate::model::Model;
-use crate::{ClientConfig, DataConfig, ModelConfig};
+use crate::work::Backend;
+use crate::{ClientConfig, DataConfig, ModelConfig, python};
 use fedclock_base::{Error, Input, Invalid, Result, digest};
 use fedclock_protocol::{Description, Job, Packed};
+use fedclock_python::{Hook, PythonConfig};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -16,20 +18,27 @@ const MAX_BATCH_ACTIVATIONS: usize = 1 << 30;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    seed: u64,
-    data: DataConfig,
+    pub(crate) seed: u64,
+    pub(crate) data: DataConfig,
     #[serde(default)]
-    model: ModelConfig,
+    pub(crate) model: ModelConfig,
     #[serde(default)]
-    client: ClientConfig,
+    pub(crate) client: ClientConfig,
+    #[serde(default, skip_serializing_if = "PythonConfig::is_default")]
+    pub(crate) python: PythonConfig,
 }
 
 impl Settings {
     pub fn new(seed: u64, data: DataConfig, model: ModelConfig, client: ClientConfig) -> Self {
-        Self { seed, data, model, client }
+        Self { seed, data, model, client, python: PythonConfig::default() }
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    /// The same settings, with the user's model and data run by this interpreter.
+    pub fn with_interpreter(self, python: PythonConfig) -> Self {
+        Self { python, ..self }
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         let settings: Self =
             toml::from_str(text).map_err(|cause| Error::Input(format!("unreadable settings: {cause}")))?;
         settings.validate()?;
@@ -38,6 +47,7 @@ impl Settings {
 
     pub fn validate(&self) -> Result<(), Invalid> {
         self.data.validate()?;
+        self.data_hook()?;
         self.model.validate()?;
         self.client.validate()
     }
@@ -45,11 +55,62 @@ impl Settings {
     pub fn to_toml(&self) -> Result<String> {
         toml::to_string(self).map_err(|cause| Error::Input(format!("cannot pass the config to learners: {cause}")))
     }
+
+    pub(crate) fn data_hook(&self) -> Result<Option<Hook>, Invalid> {
+        Hook::new("data", self.data.python.as_deref(), self.data.args.as_ref())
+    }
+
+    /// Covers the settings and the content of every input file.
+    pub(crate) fn digest(&self, inputs: &[Input]) -> Result<String> {
+        let contents: String = inputs.iter().map(|input| input.sha256.as_str()).collect();
+        Ok(digest((self.to_toml()? + &contents).as_bytes()))
+    }
+
+    /// The samples that each client processes in one launch, 0 if it may not be sampled, and the largest batch.
+    pub(crate) fn work(&self, sizes: &[u32]) -> Result<(Vec<u32>, usize)> {
+        let eligible = self.data.eligible_sizes(sizes)?;
+        let largest = sizes.iter().copied().filter(|size| eligible.contains(size)).max().unwrap_or(1);
+        let (steps, largest_batch) = self.client.schedule(largest);
+        if steps.saturating_mul(largest_batch.into()) > MAX_WORK {
+            let problem = format!(
+                "a client would take {steps} steps of {largest_batch} samples, and the limit is {MAX_WORK} samples a \
+                 round; lower client.steps or client.epochs"
+            );
+            return Err(Error::Input(problem));
+        }
+        let work = sizes.iter().map(|&size| {
+            let (steps, batch) = self.client.schedule(size.max(1));
+            if eligible.contains(&size) { steps as u32 * batch } else { 0 }
+        });
+        Ok((work.collect(), largest_batch as usize))
+    }
 }
 
 /// The data and the initial model of [`Settings::to_toml`], as a learner would describe them.
 pub fn describe(settings: &str) -> Result<Description> {
-    Ok(Workload::load(settings)?.describe())
+    let settings = Settings::parse(settings)?;
+    match settings.model.hook()? {
+        Some(hook) => Ok(python::Learner::start(settings, &hook, 1, None)?.describe()),
+        None => Ok(Workload::of(settings)?.describe()),
+    }
+}
+
+/// The interpreter that trains the model of [`Settings::to_toml`], unless that is a built-in one.
+pub fn model_interpreter(settings: &str) -> Result<Option<PythonConfig>> {
+    let settings = Settings::parse(settings)?;
+    Ok(settings.model.hook()?.map(|_| settings.python))
+}
+
+/// The part of a description that comes from the data.
+pub(crate) fn describe_data(data: &Dataset) -> Description {
+    Description {
+        client_ids: data.client_ids.clone(),
+        sizes: Packed(data.sizes.clone()),
+        divergence: Packed(data.label_divergence()),
+        flipped: Packed(data.flipped.clone()),
+        test_clients: Packed(data.test_clients.clone()),
+        ..Description::default()
+    }
 }
 
 /// The data, the model and the rules of local training, loaded and checked against each other.
@@ -70,10 +131,17 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
+    #[cfg(test)]
     pub(crate) fn load(text: &str) -> Result<Self> {
-        let settings = Settings::parse(text)?;
+        Self::of(Settings::parse(text)?)
+    }
+
+    pub(crate) fn of(settings: Settings) -> Result<Self> {
         let mut inputs = Vec::new();
-        let data = Dataset::load(&settings.data, settings.seed, &mut inputs)?;
+        let data = match settings.data_hook()? {
+            Some(hook) => python::gather(&settings, &hook, &mut inputs)?,
+            None => Dataset::load(&settings.data, settings.seed, &mut inputs)?,
+        };
         Self::new(settings, data, inputs)
     }
 
@@ -89,19 +157,12 @@ impl Workload {
     }
 
     fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {
+        if data.is_text {
+            return Err(Error::Input("the data is text, which no built-in model reads; set model.python".into()));
+        }
         let model = Model::new(&settings.model, data.shape, data.classes)?;
         let initial = model.initial_weights(&settings.model, settings.seed, &mut inputs)?;
-        let eligible = settings.data.eligible_sizes(&data.sizes)?;
-        let largest = data.sizes.iter().copied().filter(|size| eligible.contains(size)).max().unwrap_or(1);
-        let (steps, largest_batch) = settings.client.schedule(largest);
-        if steps.saturating_mul(largest_batch.into()) > MAX_WORK {
-            let problem = format!(
-                "a client would take {steps} steps of {largest_batch} samples, and the limit is {MAX_WORK} samples a \
-                 round; lower client.steps or client.epochs"
-            );
-            return Err(Error::Input(problem));
-        }
-        let largest_batch = largest_batch as usize;
+        let (work, largest_batch) = settings.work(&data.sizes)?;
         if model.activations() * largest_batch > MAX_BATCH_ACTIVATIONS {
             let problem = format!(
                 "a batch of {largest_batch} gives {} activations in this model, and the limit is {MAX_BATCH_ACTIVATIONS}",
@@ -109,14 +170,9 @@ impl Workload {
             );
             return Err(Invalid::new("client.batch_size", problem).into());
         }
-        let work = data.sizes.iter().map(|&size| {
-            let (steps, batch) = settings.client.schedule(size.max(1));
-            if eligible.contains(&size) { steps as u32 * batch } else { 0 }
-        });
-        let contents: String = inputs.iter().map(|input| input.sha256.as_str()).collect();
         Ok(Self {
-            digest: digest((settings.to_toml()? + &contents).as_bytes()),
-            work: work.collect(),
+            digest: settings.digest(&inputs)?,
+            work,
             client: settings.client,
             seed: settings.seed,
             largest_batch,
@@ -129,16 +185,11 @@ impl Workload {
 
     pub(crate) fn describe(&self) -> Description {
         Description {
-            client_ids: self.data.client_ids.clone(),
-            sizes: Packed(self.data.sizes.clone()),
             work: Packed(self.work.clone()),
-            divergence: Packed(self.data.label_divergence()),
-            flipped: Packed(self.data.flipped.clone()),
-            test_clients: Packed(self.data.test_clients.clone()),
             tensors: self.model.tensors.clone(),
             weights: Packed(self.initial.clone()),
             inputs: self.inputs.clone(),
-            ..Description::default()
+            ..describe_data(&self.data)
         }
     }
 

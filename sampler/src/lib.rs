@@ -7,6 +7,7 @@ mod fedcs;
 mod oort;
 mod pisces;
 mod power_of_choice;
+mod python;
 mod random;
 mod refl;
 mod state;
@@ -14,6 +15,7 @@ mod state;
 pub use fedclock_base::{ClientId, Error, Result, Rng, VirtualTime};
 
 use fedclock_base::{Invalid, check};
+use fedclock_python::{Hook, PythonConfig};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -195,6 +197,11 @@ pub struct SamplerConfig {
     policy: Policy,
     noise: f64,
     init: Option<PathBuf>,
+    /// `FILE:CLASS` of the `python` policy.
+    python: Option<PathBuf>,
+    args: Option<toml::Table>,
+    #[serde(skip)]
+    interpreter: PythonConfig,
     oort: oort::OortConfig,
     power_of_choice: power_of_choice::PowerOfChoiceConfig,
     fedcs: fedcs::FedCsConfig,
@@ -212,11 +219,16 @@ enum Policy {
     Fedcs,
     Refl,
     Pisces,
+    Python,
 }
 
 impl SamplerConfig {
     pub fn validate(&self) -> Result<(), Invalid> {
         check::between("sampler.noise", self.noise, 0.0, 1e6)?;
+        if self.hook()?.is_none() && self.policy == Policy::Python {
+            let problem = "is missing; name the policy's class, as \"my_policy.py:Policy\"";
+            return Err(Invalid::new("sampler.python", problem));
+        }
         self.oort.validate()?;
         self.power_of_choice.validate()?;
         self.fedcs.validate()?;
@@ -231,6 +243,7 @@ impl SamplerConfig {
             Policy::Fedcs => "fedcs",
             Policy::Refl => "refl",
             Policy::Pisces => "pisces",
+            Policy::Python => "python",
         }
     }
 
@@ -246,20 +259,39 @@ impl SamplerConfig {
 
     /// The settings that name files, by key.
     pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
-        self.init.iter_mut().map(|path| ("sampler.init", path)).collect()
+        let files = [("sampler.init", &mut self.init), ("sampler.python", &mut self.python)];
+        files.into_iter().filter_map(|(key, path)| Some((key, path.as_mut()?))).collect()
+    }
+
+    /// The same settings, with the `python` policy run by this interpreter.
+    pub fn with_interpreter(self, interpreter: PythonConfig) -> Self {
+        Self { interpreter, ..self }
+    }
+
+    fn hook(&self) -> Result<Option<Hook>, Invalid> {
+        Hook::new("sampler", self.python.as_deref(), self.args.as_ref())
     }
 
     /// As [`Self::build`], for any policy. `names` are the data's own client ids, or empty if it has none.
-    pub fn start(&self, clients: &[Client], _names: &[String], _seed: u64) -> Result<Box<dyn Sampler>> {
-        Ok(self.build(clients))
+    pub fn start(&self, clients: &[Client], names: &[String], seed: u64) -> Result<Box<dyn Sampler>> {
+        if self.policy != Policy::Python {
+            return Ok(self.build(clients));
+        }
+        self.validate()?;
+        let hook = self.hook()?.expect("it is valid");
+        Ok(Box::new(python::Python::start(&self.interpreter, hook, clients, names, seed)?))
     }
 
     /// The files that the policy is made of, for the run's record of its inputs.
     pub fn inputs(&self) -> Result<Vec<fedclock_base::Input>> {
-        Ok(Vec::new())
+        self.hook()?.iter().filter(|_| self.policy == Policy::Python).map(Hook::input).collect()
     }
 
-    /// The policy for these clients, of which at least one is eligible.
+    /// The built-in policy for these clients, of which at least one is eligible.
+    ///
+    /// # Panics
+    ///
+    /// For the `python` policy, which needs [`Self::start`].
     pub fn build(&self, clients: &[Client]) -> Box<dyn Sampler> {
         match self.policy {
             Policy::Random => Box::new(random::Random),
@@ -270,6 +302,7 @@ impl SamplerConfig {
             Policy::Fedcs => Box::new(fedcs::FedCs::new(&self.fedcs, clients)),
             Policy::Refl => Box::new(refl::Refl::new(&self.refl, clients)),
             Policy::Pisces => Box::new(pisces::Pisces::new(self.pisces.clone(), clients)),
+            Policy::Python => panic!("the python policy can fail to start, so it needs SamplerConfig::start"),
         }
     }
 }

@@ -9,6 +9,7 @@ use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, RoundConfig,
 use fedclock_base::{Error, Invalid, Result, check, read_text};
 use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings};
 use fedclock_profiles::ProfilesConfig;
+use fedclock_python::PythonConfig;
 use fedclock_sampler::SamplerConfig;
 use serde::{Deserialize, Serialize};
 use source::Source;
@@ -32,11 +33,14 @@ pub(crate) struct Config {
     eval: EvalConfig,
     stop: StopConfig,
     checkpoint: CheckpointConfig,
+    #[serde(skip_serializing_if = "PythonConfig::is_default")]
+    python: PythonConfig,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let (data, model, client, round, sampler, server, profiles, eval, stop, checkpoint) = Default::default();
+        let (data, model, client, round, sampler, server, profiles, eval, stop, checkpoint, python) =
+            Default::default();
         Self {
             name: None,
             seed: 1,
@@ -51,6 +55,7 @@ impl Default for Config {
             eval,
             stop,
             checkpoint,
+            python,
         }
     }
 }
@@ -66,10 +71,10 @@ impl Config {
         let mut config: Self =
             serde_path_to_error::deserialize(table).map_err(|error| source.blame(&explain::explain(&error)))?;
         config.validate().map_err(|invalid| source.blame(&invalid))?;
-        let Self { data, model, sampler, profiles, .. } = &mut config;
-        for (key, file) in
-            [data.paths_mut(), model.paths_mut(), sampler.paths_mut(), profiles.paths_mut()].into_iter().flatten()
-        {
+        let Self { data, model, sampler, profiles, python, .. } = &mut config;
+        let files =
+            [data.paths_mut(), model.paths_mut(), sampler.paths_mut(), profiles.paths_mut(), python.paths_mut()];
+        for (key, file) in files.into_iter().flatten() {
             *file = source.absolute(key, file)?;
         }
         config.name.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
@@ -96,13 +101,15 @@ impl Config {
 
     fn learner_settings(&self) -> Settings {
         Settings::new(self.seed, self.data.clone(), self.model.clone(), self.client.clone())
+            .with_interpreter(self.python.clone())
     }
 
     fn aggregator_settings(&self) -> Experiment {
         let Self { name, seed, rounds, round, sampler, server, profiles, eval, stop, checkpoint, .. } = self.clone();
         let mut experiment = Experiment::default();
         (experiment.name, experiment.seed, experiment.rounds) = (name.unwrap_or_default(), seed, rounds);
-        (experiment.round, experiment.sampler, experiment.server) = (round, sampler, server);
+        (experiment.round, experiment.sampler, experiment.server) =
+            (round, sampler.with_interpreter(self.python.clone()), server);
         (experiment.profiles, experiment.eval, experiment.stop) = (profiles, eval, stop);
         experiment.checkpoint = checkpoint;
         (experiment.data_set, experiment.model) = (self.data.source_name().into(), self.model.name().into());

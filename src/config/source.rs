@@ -6,9 +6,21 @@ use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 /// Settings that exclude each other, so that `--set` on one removes the other.
-const ALTERNATIVES: [(&str, [&str; 2]); 2] = [("client", ["steps", "epochs"]), ("model", ["preset", "layers"])];
+const ALTERNATIVES: [(&str, &[&str]); 3] =
+    [("client", &["steps", "epochs"]), ("model", &["preset", "layers", "python"]), ("data", &["source", "python"])];
 /// Settings that are text even when they look like a number or a date.
-const TEXT_KEYS: [&str; 5] = ["name", "data.path", "model.init", "profiles.capacity", "profiles.availability"];
+const TEXT_KEYS: &[&str] = &[
+    "name",
+    "data.path",
+    "data.test_path",
+    "data.client_map",
+    "data.label_column",
+    "data.client_column",
+    "model.init",
+    "sampler.init",
+    "profiles.capacity",
+    "profiles.availability",
+];
 
 pub(super) struct Source<'a> {
     path: &'a Path,
@@ -93,6 +105,10 @@ fn apply<'a>(mut table: &mut Table, set: &'a str) -> Result<&'a str, String> {
     }
     for (_, names) in ALTERNATIVES.iter().filter(|(owner, names)| *owner == section && names.contains(&name)) {
         table.retain(|other, _| !names.contains(&other));
+        // The arguments go with the function.
+        if name != "python" && names.contains(&"python") {
+            table.remove("args");
+        }
     }
     table.insert(name.to_owned(), value.unwrap_or_else(|| text.into()));
     Ok(key)

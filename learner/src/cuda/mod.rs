@@ -31,6 +31,11 @@ pub(crate) fn trainer(workload: Arc<Workload>, index: usize) -> Result<Box<dyn T
     Ok(Box::new(trainer))
 }
 
+/// As [`CudaSurvey::driver`], without trying any GPU.
+pub fn cuda_driver_version() -> Result<(i32, i32)> {
+    Ok(Driver::load()?.version)
+}
+
 /// What CUDA this machine has. Versions are (major, minor), and an error says why something is missing.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

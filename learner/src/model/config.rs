@@ -1,4 +1,5 @@
 use fedclock_base::{Invalid, check};
+use fedclock_python::Hook;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -10,6 +11,9 @@ const MAX_LAYERS: usize = 1000;
 pub struct ModelConfig {
     preset: Option<Preset>,
     layers: Option<Vec<LayerConfig>>,
+    /// `FILE:FUNCTION` of the user's own PyTorch model.
+    python: Option<PathBuf>,
+    args: Option<toml::Table>,
     pub(super) init: Option<PathBuf>,
 }
 
@@ -66,9 +70,10 @@ fn half() -> f64 {
 }
 
 impl ModelConfig {
-    /// The preset, or `custom` for a list of layers.
+    /// The preset, `custom` for a list of layers, or `python`.
     pub fn name(&self) -> &'static str {
         match (&self.layers, self.preset.unwrap_or_default()) {
+            _ if self.python.is_some() => "python",
             (Some(_), _) => "custom",
             (_, Preset::Logistic) => "logistic",
             (_, Preset::Mlp) => "mlp",
@@ -79,17 +84,25 @@ impl ModelConfig {
 
     /// The settings that name files, by key.
     pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
-        self.init.iter_mut().map(|path| ("model.init", path)).collect()
+        let files = [("model.init", &mut self.init), ("model.python", &mut self.python)];
+        files.into_iter().filter_map(|(key, path)| Some((key, path.as_mut()?))).collect()
     }
 
     /// Writes out the defaults that depend on other settings.
     pub fn fill_defaults(&mut self) {
-        if self.layers.is_none() {
+        if self.layers.is_none() && self.python.is_none() {
             self.preset.get_or_insert_default();
         }
     }
 
+    pub(crate) fn hook(&self) -> Result<Option<Hook>, Invalid> {
+        Hook::new("model", self.python.as_deref(), self.args.as_ref())
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        if self.hook()?.is_some() && (self.preset.is_some() || self.layers.is_some()) {
+            return Err(Invalid::new("model.python", "takes the place of `preset` and `layers`; keep one of them"));
+        }
         let Some(layers) = &self.layers else { return Ok(()) };
         if self.preset.is_some() {
             return Err(Invalid::new("model.layers", "give `preset` or `layers`, not both"));

@@ -2,10 +2,37 @@
 
 use super::{Model, ModelConfig};
 use fedclock_base::{Error, Input, Purpose, Result, read_input, stream};
+use fedclock_protocol::{Constant, Packed};
 use rand::RngExt;
 use safetensors::{Dtype, SafeTensors};
+use std::path::Path;
 
 const LIMIT_MIB: u64 = 4096;
+
+fn open(bytes: &[u8]) -> Result<SafeTensors<'_>, String> {
+    SafeTensors::deserialize(bytes).map_err(|cause| {
+        format!(
+            "this is not a whole safetensors file ({cause}); it is truncated, or not from safetensors.torch.save_file"
+        )
+    })
+}
+
+impl ModelConfig {
+    /// The file of `init` and its tensors as they are stored, for a model that only Python knows.
+    pub(crate) fn stored_tensors(&self, inputs: &mut Vec<Input>) -> Result<Option<(&Path, Vec<Constant>)>> {
+        let Some(path) = &self.init else { return Ok(None) };
+        let (bytes, input) = read_input(path, LIMIT_MIB)?;
+        inputs.push(input);
+        let file = open(&bytes).map_err(|cause| Error::in_file(path, cause))?;
+        let tensors = file.iter().map(|(name, view)| Constant {
+            name: name.into(),
+            shape: view.shape().into(),
+            dtype: view.dtype().to_string(),
+            bytes: Packed(view.data().into()),
+        });
+        Ok(Some((path, tensors.collect())))
+    }
+}
 
 impl Model {
     pub(crate) fn initial_weights(&self, config: &ModelConfig, seed: u64, inputs: &mut Vec<Input>) -> Result<Vec<f32>> {
@@ -27,8 +54,7 @@ impl Model {
     }
 
     pub(crate) fn read_weights(&self, bytes: &[u8]) -> Result<Vec<f32>, String> {
-        let file = SafeTensors::deserialize(bytes)
-            .map_err(|cause| format!("this is not a whole safetensors file ({cause}); it is truncated, or not from safetensors.torch.save_file"))?;
+        let file = open(bytes)?;
         let mut found = file.names();
         let mut wanted: Vec<&str> = self.tensors.iter().map(|tensor| tensor.name.as_str()).collect();
         found.sort_unstable();

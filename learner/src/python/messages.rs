@@ -1,0 +1,155 @@
+//! What a learner and its Python workers say to each other. Model versions go as the protocol's own message.
+
+use crate::data::{Dataset, Features, Samples};
+use fedclock_protocol::{Constant, Packed, TensorInfo};
+use fedclock_python::Hook;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Request<'a> {
+    /// Calls the user's data function. The answer is [`Loaded`].
+    Load { hook: &'a Hook, seed: u64, clients: usize, path: Option<&'a Path> },
+    /// Asks for samples of the user's data, as [`Gathered`].
+    Gather { samples: Batches },
+    /// Calls the user's model function, and tries the model on `trial`. The answer is [`Built`].
+    Build {
+        hook: &'a Hook,
+        seed: u64,
+        gpu: Option<usize>,
+        format: Option<Format>,
+        init: Option<Init<'a>>,
+        sgd: Sgd,
+        trial: Batches,
+    },
+    /// Asks for the initial model, as [`Described`].
+    Describe,
+    /// An aligned block of a cohort. The answer is [`Summed`].
+    Train { jobs: Vec<Job> },
+    /// The answer is [`crate::work::Scores`].
+    Score { version: u32, seed: u64, samples: Batches },
+}
+
+/// How the rows of a built-in source become a model's inputs.
+#[derive(Serialize)]
+pub(super) struct Format {
+    pub(super) shape: Vec<usize>,
+    pub(super) classes: usize,
+    pub(super) is_text: bool,
+    pub(super) scaling: Vec<[f32; 2]>,
+}
+
+impl Format {
+    pub(super) fn of(data: &Dataset) -> Self {
+        let extents = [data.shape.channels, data.shape.height, data.shape.width];
+        let shape = extents[..if data.shape.is_image { 3 } else { 1 }].to_vec();
+        Self { shape, classes: data.classes, is_text: data.is_text, scaling: data.scaling.clone() }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Init<'a> {
+    pub(super) path: &'a Path,
+    pub(super) tensors: Vec<Constant>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Sgd {
+    pub(super) momentum: f64,
+    pub(super) weight_decay: f64,
+    pub(super) proximal_mu: f64,
+    pub(super) clip_norm: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Job {
+    pub(super) version: u32,
+    pub(super) weight: f32,
+    pub(super) rate: f32,
+    /// For dropout and whatever else the user's code draws.
+    pub(super) seed: u64,
+    pub(super) samples: Batches,
+}
+
+/// `rows`, `batch` at a time: of `table`, or without one of the user's own `client`, or else of their test set.
+#[derive(Serialize)]
+pub(super) struct Batches {
+    client: Option<u32>,
+    table: Option<Table>,
+    rows: Packed<u32>,
+    batch: usize,
+}
+
+#[derive(Serialize)]
+struct Table {
+    is_bytes: bool,
+    features: Packed<u8>,
+    labels: Packed<u32>,
+}
+
+impl Batches {
+    pub(super) fn own(client: Option<u32>, rows: Vec<u32>, batch: usize) -> Self {
+        Self { client, table: None, rows: Packed(rows), batch }
+    }
+
+    /// Each sample goes along once, however often `rows` names it.
+    pub(super) fn of(samples: &Samples, rows: &[u32], batch: usize) -> Self {
+        let mut distinct = rows.to_vec();
+        distinct.sort_unstable();
+        distinct.dedup();
+        let rows = rows.iter().map(|row| distinct.partition_point(|other| other < row) as u32).collect();
+        let Samples { features, labels } = samples.select(&distinct);
+        let (is_bytes, features) = match features {
+            Features::Bytes(table) => (true, table.as_standard_layout().into_owned().into_raw_vec_and_offset().0),
+            Features::Floats(table) => (false, table.iter().flat_map(|value| value.to_le_bytes()).collect()),
+        };
+        let table = Table { is_bytes, features: Packed(features), labels: Packed(labels) };
+        Self { client: None, table: Some(table), rows, batch }
+    }
+}
+
+/// The user's clients, in the order that they were given.
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Loaded {
+    pub(super) ids: Vec<String>,
+    pub(super) sizes: Packed<u32>,
+    pub(super) test_samples: usize,
+    /// The test set is these runs of samples, one for each client. Empty if it names no clients.
+    pub(super) test_sizes: Packed<u32>,
+    /// The user's source files.
+    pub(super) files: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Gathered {
+    /// Of one sample.
+    pub(super) shape: Vec<usize>,
+    pub(super) features: Packed<f32>,
+    pub(super) labels: Packed<i64>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Built {
+    pub(super) device: String,
+    /// Of all the model's tensors.
+    pub(super) digest: String,
+    pub(super) tensors: Vec<TensorInfo>,
+    pub(super) constant_bytes: usize,
+    pub(super) metrics: Vec<String>,
+    pub(super) is_language_model: bool,
+    pub(super) files: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Described {
+    pub(super) weights: Packed<f32>,
+    pub(super) constants: Vec<Constant>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Summed {
+    pub(super) sum: Packed<f32>,
+    /// For each job the loss of each sample in turn, or none if it diverged.
+    pub(super) losses: Vec<Option<Packed<f32>>>,
+}

@@ -1,0 +1,148 @@
+"""The worker that trains and scores the user's model, on one thread or one GPU.
+
+The learner that started it decides which samples make each batch, and turns their losses into a utility.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ._channel import Message
+from ._data import Batch, Format, OwnData, Samples, bytes_of, tensor_of
+from ._model import Model, Sgd, load_state
+from ._user import Hook, Refusal, seed_globals
+
+
+class LearnerWorker:
+    """Each public method answers the request of its name."""
+
+    def __init__(self) -> None:
+        torch.set_num_threads(1)
+        self._device = torch.device("cpu")
+        # Each model version, flat and as the model's tensors.
+        self._versions: dict[int, tuple[Tensor, list[Tensor]]] = {}
+
+    def load(self, hook: Message, seed: int, clients: int, path: str | None) -> Message:
+        self._seed(seed)
+        own = Hook(**hook)
+        offers = {"seed": lambda: seed, "clients": lambda: clients} | ({"path": lambda: Path(path)} if path else {})
+        self._data = OwnData(own, own.call(offers))
+        return {"type": "loaded", **self._data.summary(), "files": own.files()}
+
+    def gather(self, samples: Message) -> Message:
+        """The user's samples, for a built-in model."""
+        inputs, labels = next(self._batches(**samples))
+        if not isinstance(inputs, Tensor) or not isinstance(labels, Tensor) or labels.ndim != 1:
+            raise Refusal("a built-in model needs each sample to be an array and one label; set model.python")
+        if labels.is_floating_point():
+            raise Refusal("a built-in model needs whole labels, but those of data.python are floats; set model.python")
+        features, shape = bytes_of(inputs.float()), list(inputs.shape[1:])
+        return {"type": "gathered", "shape": shape, "features": features, "labels": bytes_of(labels.long())}
+
+    def build(
+        self,
+        hook: Message,
+        seed: int,
+        gpu: int | None,
+        format: Message | None,
+        init: Message | None,
+        sgd: Message,
+        trial: Message,
+    ) -> Message:
+        device = self._choose_device(gpu)
+        self._sgd, own = Sgd(**sgd), Hook(**hook)
+        if format is not None:
+            self._format = Format(**format)
+        data = self._data if format is None else self._format
+        self._seed(seed)
+        module = own.call({"shape": lambda: data.shape, "classes": lambda: data.classes})
+        if not isinstance(module, nn.Module):
+            raise Refusal(f"{own} must return a torch.nn.Module, but gave {module!r:.80}")
+        if init is not None:
+            load_state(module, **init)
+        self._model = model = Model(own, module, self._device, next(self._batches(**trial)))
+        if not model.flat().isfinite().all():
+            raise Refusal(f"{own}: the initial weights hold NaN or infinity")
+        state = hashlib.sha256(bytes_of(model.flat()))
+        for _, tensor in model.fixed:
+            state.update(bytes_of(tensor))
+        return {
+            "type": "built",
+            "device": device,
+            "digest": state.hexdigest(),
+            "tensors": model.infos,
+            "constant_bytes": sum(tensor.numel() * tensor.element_size() for _, tensor in model.fixed),
+            "metrics": model.metrics,
+            "is_language_model": bool(getattr(module, "is_language_model", format is not None and format["is_text"])),
+            "files": own.files(),
+        }
+
+    def describe(self) -> Message:
+        """The initial model. It is asked for before any other version is used."""
+        return {"type": "described", "weights": bytes_of(self._model.flat()), "constants": self._model.constants()}
+
+    def model(self, version: int, oldest: int, weights: bytes) -> Message:
+        self._versions = {kept: value for kept, value in self._versions.items() if kept >= oldest}
+        flat = tensor_of(weights, torch.float32).to(self._device)
+        self._versions[version] = flat, self._model.views(flat)
+        return {"type": "stored"}
+
+    def train(self, jobs: list[Message]) -> Message:
+        losses: list[memoryview | None] = []
+        total = self._sum(jobs, losses)
+        return {"type": "trained", "sum": bytes_of(total), "losses": losses}
+
+    def score(self, version: int, seed: int, samples: Message) -> Message:
+        self._seed(seed)
+        losses, ranks, metrics = map(bytes_of, self._model.score(self._versions[version][1], self._batches(**samples)))
+        return {"type": "evaluated", "losses": losses, "ranks": ranks, "metrics": metrics}
+
+    def _sum(self, jobs: list[Message], losses: list[memoryview | None]) -> Tensor:
+        """Adds the jobs' updates in the protocol's tree, whose left branch is the largest power of two that fits."""
+        if len(jobs) > 1:
+            middle = 1 << (len(jobs) - 1).bit_length() - 1
+            return self._sum(jobs[:middle], losses).add_(self._sum(jobs[middle:], losses))
+        update, own = self._update(**jobs[0])
+        # The largest magnitude is NaN if any value is.
+        is_finite = bool(update.abs().max().isfinite() & own.isfinite().all())
+        losses.append(bytes_of(own) if is_finite else None)
+        return update if is_finite else update.zero_()
+
+    def _update(self, version: int, weight: float, rate: float, seed: int, samples: Message) -> tuple[Tensor, Tensor]:
+        """The weight times the parameters' delta and the buffers' values, and each sample's loss."""
+        self._seed(seed)
+        flat, views = self._versions[version]
+        losses = self._model.train(views, self._batches(**samples), rate, self._sgd)
+        update, trained = self._model.flat(), self._model.trained
+        update[:trained].sub_(flat[:trained])
+        return update.mul_(weight), losses
+
+    def _batches(self, client: int | None, table: Message | None, rows: bytes, batch: int) -> Iterator[Batch]:
+        source: Samples
+        if table is not None:
+            source = self._format.table(**table)
+        else:
+            source = self._data.test if client is None else self._data.clients[client]
+        return map(source.batch, tensor_of(rows, torch.int32).split(batch))
+
+    def _choose_device(self, gpu: int | None) -> str:
+        """Returns what decides how sums round."""
+        if gpu is None:
+            return f"cpu ({torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__})"
+        if not torch.cuda.is_available() or gpu >= torch.cuda.device_count():
+            raise Refusal(f"PyTorch {torch.__version__} sees no GPU number {gpu}; give --device cpu")
+        self._device = torch.device("cuda", gpu)
+        torch.cuda.set_device(self._device)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.backends.cudnn.allow_tf32 = False
+        return f"cuda ({torch.cuda.get_device_name(gpu)}, PyTorch {torch.__version__})"
+
+    def _seed(self, seed: int) -> None:
+        seed_globals(seed)
+        # torch.manual_seed is slow, as it visits every kind of device.
+        torch.default_generator.manual_seed(seed)
+        if self._device.type == "cuda":
+            torch.cuda.manual_seed(seed)

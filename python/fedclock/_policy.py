@@ -1,0 +1,112 @@
+"""The worker that holds the user's sampling policy."""
+
+import io
+import operator
+import pickle
+from typing import Any
+
+import numpy as np
+
+from . import Feedback
+from ._channel import Message
+from ._user import Hook, Refusal, seed_globals
+
+
+class PolicyWorker:
+    """Each public method answers the request of its name."""
+
+    def start(self, hook: Message, seed: int, sizes: bytes, work: bytes, durations: bytes, names: list[str]) -> Message:
+        self._hook = Hook(**hook)
+        self._rng = np.random.Generator(np.random.PCG64())
+        self._reseed(seed)
+        counts = {"sizes": np.frombuffer(sizes, "<u4"), "work": np.frombuffer(work, "<u4")}
+        self._utilities = np.full(len(counts["sizes"]), np.nan)
+        # What the policy is lent. A checkpoint holds these by name, so a restored policy sees the live ones.
+        self._lent: dict[str, object] = {
+            **{name: _read_only(values.astype(np.int64)) for name, values in counts.items()},
+            "durations": np.frombuffer(durations, "<f8"),
+            "utilities": _read_only(self._utilities),
+            "names": tuple(names) or range(len(self._utilities)),
+            "rng": self._rng,
+        }
+        self._policy = self._hook.call({name: _giving(value) for name, value in self._lent.items()})
+        if not callable(getattr(self._policy, "select", None)):
+            raise Refusal(f"{self._hook} has no method select(round, count, available)")
+        # Better to hear now that it cannot be saved than at the first checkpoint.
+        self.save()
+        return {"type": "done"}
+
+    def select(self, seed: int, round: int, count: int, available: bytes) -> Message:
+        self._reseed(seed)
+        picks = self._policy.select(round, count, np.frombuffer(available, "<u4").astype(np.int64))
+        try:
+            each = iter(picks)
+        except TypeError:
+            raise Refusal(f"{self._hook}: select returned {picks!r:.80}, not a list of clients") from None
+        return {"type": "selected", "clients": np.array([self._client(pick) for pick in each], "<i8").tobytes()}
+
+    def observe(self, seed: int, feedback: list[Message]) -> Message:
+        self._reseed(seed)
+        heard = [Feedback(**entry) for entry in feedback]
+        for entry in heard:
+            if entry.outcome == "aggregated":
+                self._utilities[entry.client] = entry.utility
+        if hasattr(self._policy, "observe"):
+            self._policy.observe(heard)
+        return {"type": "done"}
+
+    def save(self) -> Message:
+        state = io.BytesIO()
+        try:
+            _Pickler(state, self._lent).dump((self._policy, self._utilities.tobytes()))
+        except (pickle.PicklingError, TypeError, AttributeError) as cause:
+            raise Refusal(
+                f"{self._hook} cannot be pickled for a checkpoint: {cause}. Keep lambdas, generators and open files "
+                "out of its attributes, or define __getstate__ and __setstate__"
+            ) from None
+        return {"type": "saved", "state": state.getvalue()}
+
+    def restore(self, state: bytes) -> Message:
+        self._policy, utilities = _Unpickler(io.BytesIO(state), self._lent).load()
+        self._utilities[:] = np.frombuffer(utilities)
+        return {"type": "done"}
+
+    def _reseed(self, seed: int) -> None:
+        """Every call starts its generators afresh, so a checkpoint need not hold them."""
+        self._rng.bit_generator.state = np.random.PCG64(seed).state
+        seed_globals(seed)
+
+    def _client(self, pick: Any) -> int:
+        if not isinstance(pick, bool | np.bool_) and hasattr(pick, "__index__") and not np.ndim(pick):
+            client = operator.index(pick)
+            if abs(client) < 2**63:
+                return client
+        raise Refusal(f"{self._hook}: select returned {pick!r:.80} as a client; return whole numbers out of `available`")
+
+
+def _giving(value: object) -> Any:
+    return lambda: value
+
+
+def _read_only(array: Any) -> object:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, lent: dict[str, object]) -> None:
+        super().__init__(file, protocol=4)
+        self.names = {id(value): name for name, value in lent.items()}
+
+    def persistent_id(self, value: object) -> str | None:
+        return self.names.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, lent: dict[str, object]) -> None:
+        super().__init__(file)
+        self.lent = lent
+
+    def persistent_load(self, name: str) -> object:
+        return self.lent[name]

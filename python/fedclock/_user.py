@@ -1,0 +1,90 @@
+"""Loading and calling the user's code, and reporting what goes wrong in it."""
+
+import inspect
+import random
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+_modules: dict[Path, ModuleType] = {}
+
+
+class Refusal(Exception):
+    """The user's code broke one of the rules, which no traceback would explain."""
+
+
+@dataclass
+class Hook:
+    """A function or class in one of the user's files, and the keyword arguments that the config gives it."""
+
+    section: str
+    file: str
+    name: str
+    args: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}"
+
+    def call(self, offers: Mapping[str, Callable[[], object]]) -> Any:
+        """Calls it with its `args`, and with those of `offers` that it has a parameter for."""
+        module = _import(Path(self.file).absolute())
+        target = getattr(module, self.name, None)
+        if not callable(target):
+            own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+            raise Refusal(f"{self.file} has no function or class `{self.name}`; it defines {', '.join(own) or 'none'}")
+        signature = inspect.signature(target)
+        wanted = (name for name in signature.parameters if name in offers and name not in self.args)
+        arguments = {name: offers[name]() for name in wanted} | self.args
+        try:
+            signature.bind(**arguments)
+        except TypeError as cause:
+            raise Refusal(
+                f"cannot call {self}: {cause}. It may take {', '.join(offers)}, and what {self.section}.args gives"
+            ) from None
+        return target(**arguments)
+
+    def files(self) -> list[str]:
+        """The files that have been imported from its folder or below, other than installed packages."""
+        folder = Path(self.file).absolute().parent
+        homes = [Path(entry) for entry in sys.path if Path(entry) != folder and Path(entry).is_relative_to(folder)]
+        homes = [home for home in homes if home.name in ("site-packages", "dist-packages") or (home / "os.py").exists()]
+        names = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
+        paths = (Path(name) for name in names if isinstance(name, str) and name.startswith(str(folder)))
+        own = (path for path in paths if path.is_relative_to(folder) and not any(map(path.is_relative_to, homes)))
+        return sorted({str(path) for path in own if path.suffix == ".py" and path.is_file()})
+
+
+def _import(path: Path) -> ModuleType:
+    """Runs the file once. As a script does, it can import the files beside it."""
+    if path not in _modules:
+        module = ModuleType(f"_user_{path.stem}" if path.stem in sys.modules else path.stem)
+        module.__file__ = str(path)
+        _modules[path] = sys.modules[module.__name__] = module
+        sys.path.insert(0, str(path.parent))
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return _modules[path]
+
+
+def seed_globals(seed: int) -> None:
+    """Seeds the global generators of Python and numpy."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def explain(error: BaseException) -> str:
+    """A refusal's own words, or else the traceback without fedclock's frames."""
+    if isinstance(error, Refusal):
+        return str(error)
+    report = traceback.TracebackException.from_exception(error)
+    own = ("<fedclock", "<frozen importlib")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
+    text = "Python raised an exception:\n" + "".join(report.format()).rstrip()
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        text += f"\nInstall the package that has `{error.name}` with `{sys.executable} -m pip install PACKAGE`"
+    return text

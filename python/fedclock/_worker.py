@@ -1,0 +1,58 @@
+"""The start of a worker: it takes the standard streams for its frames, then serves as a learner or a policy."""
+
+import os
+import shlex
+import sys
+from importlib.util import find_spec
+from typing import BinaryIO
+
+NEEDS = {"learner": ("torch", "numpy", "msgpack"), "policy": ("numpy", "msgpack")}
+
+
+def take_streams() -> tuple[BinaryIO, BinaryIO]:
+    """From here on whatever is printed, also by C code or a child process, goes to standard error."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout.flush()
+    sys.stdout = sys.stderr
+    return requests, replies
+
+
+def greeting(role: str) -> str:
+    missing = [package for package in NEEDS[role] if find_spec(package) is None]
+    if not missing:
+        return ""
+    return (
+        f"{sys.executable} lacks {', '.join(missing)}. Run `{shlex.quote(sys.executable)} -m pip install "
+        f"{' '.join(missing)}`, or choose another Python with PATH or python.interpreter"
+    )
+
+
+def main(role: str) -> None:
+    requests, replies = take_streams()
+    problem = greeting(role)
+    replies.write(f"fedclock worker: {problem}\n".encode(errors="replace"))
+    replies.flush()
+    if problem:
+        return
+
+    from ._channel import serve
+
+    # A policy gets time to close the files that it may be writing. PyTorch would only be slow to unload.
+    serve(requests, replies, lambda: handler(role), grace_s=2 if role == "policy" else 0)
+
+
+def handler(role: str) -> object:
+    if role == "policy":
+        from ._policy import PolicyWorker
+
+        return PolicyWorker()
+
+    from ._learner import LearnerWorker
+
+    return LearnerWorker()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

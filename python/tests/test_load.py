@@ -1,0 +1,52 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fedclock
+
+FIXTURES = Path(__file__).parents[2] / "tests/fixtures"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Path(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
+
+
+def test_a_run_has_each_table_with_its_exact_numbers():
+    run = fedclock.load(FIXTURES / "run-v1")
+    assert set(run) == {"clients", "rounds", "participation", "timing", "evaluations"}
+    assert run.rounds is run["rounds"] and run.rounds["round"].tolist() == [1, 2, 3, 4]
+    assert run.participation.utility[0] == 148.30088358693703
+    assert run.evaluations.top_1.iloc[-1] == 19.29824561403509
+    assert run.manifest["status"] == "finished"
+    with pytest.raises(AttributeError, match="the tables are clients"):
+        _ = run.round
+
+
+def test_a_comparison_joins_its_runs():
+    comparison = fedclock.load(FIXTURES / "comparison-v1")
+    assert comparison.summary.variant.tolist() == ["sampler.policy=random", "sampler.policy=oort"]
+    ends = comparison.rounds.groupby(["variant", "seed"]).clock.max().to_dict()
+    assert ends == {("sampler.policy=random", 1): 41.526725, ("sampler.policy=oort", 1): 35.776896}
+
+
+def test_runs_that_have_not_begun_are_left_out(tmp_path):
+    shutil.copytree(FIXTURES / "comparison-v1", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("oort-*"))
+    assert set(fedclock.load(tmp_path).evaluations.variant) == {"sampler.policy=random"}
+
+
+def test_client_ids_are_the_datas_own(run):
+    (run / "clients.csv").write_text("client,size\nNA,1\n'=1+1,2\n'tis,\n7,4\n")
+    clients = fedclock.load(run).clients
+    assert clients.client.tolist() == ["NA", "=1+1", "'tis", "7"] and clients["size"].isna().sum() == 1
+
+
+def test_other_folders_and_newer_formats_are_refused(run):
+    with pytest.raises(FileNotFoundError, match="no manifest.json"):
+        fedclock.load(run.parent)
+    for text, message in [(json.dumps({"format": 99}), "format 99"), ("{", "not a manifest"), ("[]", "not a manifest")]:
+        (run / "manifest.json").write_text(text)
+        with pytest.raises(ValueError, match=message):
+            fedclock.load(run)
