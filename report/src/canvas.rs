@@ -136,7 +136,7 @@ impl Canvas {
         canvas.body += &format!(r##"<path d="M{left:.1} {TOP}V{bottom}H{right}" stroke="#444" fill="none"/>"##);
         canvas.body += r#"<g class="x-title">"#;
         canvas.text((left + right) / 2.0, bottom + 38.0, "middle", &x.title);
-        canvas.body += r#"</g><g transform="rotate(-90)">"#;
+        canvas.body += r#"</g><g class="y-title" transform="rotate(-90)">"#;
         canvas.text(-(TOP + bottom) / 2.0, 18.0, "middle", &y.title);
         canvas.body += "</g>";
         canvas

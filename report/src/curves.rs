@@ -4,9 +4,12 @@ use crate::Series;
 use crate::canvas::{COLOURS, Canvas, Medium, Scale, pen};
 use crate::history::Point;
 use fedclock_base::VirtualTime;
+use std::ops::RangeInclusive;
 
 /// The most points that are drawn of one curve.
 const RESOLUTION: usize = 600;
+/// On the dashboard one line needs no legend, and very many are told apart by hovering.
+const DASHBOARD_KEYS: RangeInclusive<usize> = 2..=14;
 const GUIDE: &str = r##"stroke="#666" stroke-dasharray="3 3""##;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -93,7 +96,7 @@ pub(crate) fn draw(medium: Medium, lines: &[Line], x: (String, f64), y: &str, ta
         // The dot marks where a curve ends, and is all there is of a single point.
         means().next_back().into_iter().for_each(|end| canvas.dot(end, colour(line)));
         canvas.values(&line.label, colour(line), means());
-        if medium == Medium::Paper || lines.len() > 1 {
+        if medium == Medium::Paper || DASHBOARD_KEYS.contains(&lines.len()) {
             canvas.key(&line.label, &pen(line.pen));
         }
     }

@@ -54,7 +54,8 @@ function hover() {
   if (!svg) return;
   const toScreen = svg.getScreenCTM();
   const at = new DOMPoint(pointer.x, pointer.y).matrixTransform(toScreen.inverse()).x;
-  tip.replaceChildren(element("div", [svg.querySelector(".x-title").textContent]));
+  const [across, up] = [".x-title", ".y-title"].map((name) => svg.querySelector(name).textContent);
+  tip.replaceChildren(element("div", [`${up} at ${across.toLowerCase()}`]));
   for (const { dataset } of svg.querySelectorAll("[data-values]:not([data-values=''])")) {
     const points = dataset.values.split(" ").map((point) => point.split(","));
     const [left, top, x, y] = points.reduce((a, b) => (Math.abs(b[0] - at) < Math.abs(a[0] - at) ? b : a));

@@ -91,7 +91,9 @@ impl Board {
         }
         let running = |entry: &&Entry| entry.dirs.iter().any(|dir| self.runs[dir].is_running());
         let detailed = entries.iter().find(|entry| Some(&entry.id) == choice.detail.as_ref());
-        let detailed = detailed.or(drawn.iter().copied().find(running)).or(drawn.first().copied());
+        let detailed = detailed
+            .or(drawn.iter().copied().filter(running).min_by_key(|entry| &entry.label))
+            .or(drawn.first().copied());
         // Of a variant's seeds, the one that is running, or else the first.
         let detailed = detailed.and_then(|entry| {
             Some((entry, entry.dirs.iter().find(|dir| self.runs[*dir].is_running()).or(entry.dirs.first())?))
