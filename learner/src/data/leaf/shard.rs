@@ -272,7 +272,7 @@ mod tests {
     use super::*;
 
     fn user(entry: &str) -> Result<User, String> {
-        Ok(parse(format!(r#"{{"user_data": {{"a": {entry}}}}}"#))?.remove("a").unwrap())
+        Ok(parse(&format!(r#"{{"user_data": {{"a": {entry}}}}}"#))?.remove("a").unwrap())
     }
 
     #[test]
@@ -312,7 +312,7 @@ mod tests {
     #[test]
     fn the_lists_must_agree_with_the_data() {
         let one = r#""1": {"x": [[1]], "y": [0]}"#;
-        let shard = |lists: &str, data: &str| parse(format!(r#"{{"user_data": {{{data}}}, {lists}}}"#));
+        let shard = |lists: &str, data: &str| parse(&format!(r#"{{"user_data": {{{data}}}, {lists}}}"#));
         assert_eq!(shard(r#""num_samples": [1], "hierarchies": [], "users": [1]"#, one).unwrap().len(), 1);
         for (lists, data, message) in [
             (r#""users": ["1"], "num_samples": [2]"#, one, "`num_samples` says 2, but there are 1"),
