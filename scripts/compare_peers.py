@@ -4,6 +4,8 @@
 pip install torch numpy
 cargo build --release
 scripts/compare_peers.py
+
+With --python fedclock trains the peers' own PyTorch model in Python workers, which also needs msgpack.
 """
 
 import argparse
@@ -38,6 +40,24 @@ def time_fedclock(binary: Path, workload: str) -> float:
         return float(next(csv.DictReader((Path(out) / "trials.csv").read_text().splitlines()))["round_s"])
 
 
+def time_python_model(binary: Path, workload: str) -> float:
+    """The benchmark's round, after one that warms up."""
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder) / "round.toml"
+        config.write_text(f"""
+            rounds = {1 + ROUNDS[workload]}
+            data = {{ source = "fashion-mnist", clients = 600 }}
+            model = {{ python = {json.dumps(f"{HERE}/torch_round.py:build")}, args.name = "{workload}" }}
+            client = {{ steps = 5, batch_size = 20, learning_rate = 0.05 }}
+            round = {{ participants = 100, overcommit = 1 }}
+            eval.every = 1000
+            python.interpreter = {json.dumps(sys.executable)}
+        """)
+        output(binary, "run", config, "--device=cpu", "--out", Path(folder) / "run")
+        rows = list(csv.DictReader((Path(folder) / "run/timing.csv").read_text().splitlines()))
+        return statistics.median(float(row["wall_s"]) for row in rows[1:])
+
+
 def time_peer(script: Path, peer: str, workload: str) -> float:
     last_line = output(sys.executable, script, peer, workload, f"--rounds={ROUNDS[workload]}").splitlines()[-1]
     return float(json.loads(last_line)["median_round_s"])
@@ -50,13 +70,15 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--script", type=Path, default=HERE / "torch_round.py", help="one with the same interface")
     parser.add_argument("--peers", nargs="+", default=PEERS, help="which of that script's peers to time")
+    parser.add_argument("--python", action="store_true", help="time fedclock on the PyTorch model, not the built-in")
     args = parser.parse_args()
+    time_ours = time_python_model if args.python else time_fedclock
 
     print(f"{'workload':9}{'peer':11}{'round s':>9}{'range':>17}{'ratio':>8}")
     for workload in args.workloads:
         seconds: dict[str, list[float]] = defaultdict(list)
         for _ in range(args.turns):
-            seconds["fedclock"].append(time_fedclock(args.binary, workload))
+            seconds["fedclock"].append(time_ours(args.binary, workload))
             for peer in args.peers:
                 seconds[peer].append(time_peer(args.script, peer, workload))
         medians = {name: statistics.median(times) for name, times in seconds.items()}

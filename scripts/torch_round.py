@@ -52,6 +52,10 @@ MODELS: dict[str, Callable[[], list[nn.Module]]] = {
 }
 
 
+def build(name: str) -> nn.Module:
+    return nn.Sequential(*MODELS[name]())
+
+
 class Federation:
     def __init__(self, model: nn.Module, device: str) -> None:
         self.model = model.to(device)
@@ -102,7 +106,7 @@ def main() -> None:
     if args.peer != "vmap":
         torch.set_num_threads(1)
     layout = torch.channels_last if args.peer == "loop-nhwc" else torch.contiguous_format
-    federation = Federation(nn.Sequential(*MODELS[args.model]()).to(memory_format=layout), args.device)
+    federation = Federation(build(args.model).to(memory_format=layout), args.device)
     shared = {name: tensor.share_memory_() for name, tensor in federation.shared.items()}
     totals = [{name: torch.zeros_like(t).share_memory_() for name, t in shared.items()} for _ in range(workers)]
     pool = None if args.peer == "vmap" else multiprocessing.get_context("fork").Pool(workers)

@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import re
 from pathlib import Path
 from pydoc_data.topics import topics
 
 # A sample is this many characters, and its label is the next one.
 LINE = 80
+OUTSIDE_ALPHABET = r"""[^A-Za-z0-9!"'(),.:;?]+"""
 
 
 def write(file: Path, texts: dict[str, str]) -> None:
@@ -23,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parent / "text")
     folder = parser.parse_args().folder
-    texts = {topic: " ".join(page.encode("ascii", "ignore").decode().split()) for topic, page in topics.items()}
+    texts = {topic: re.sub(OUTSIDE_ALPHABET, " ", page) for topic, page in topics.items()}
     texts = {topic: text[:2000] for topic, text in texts.items() if len(text) > 1000}
     # The end of each page is held out.
     write(folder / "train/help.json", {topic: text[: -LINE - 50] for topic, text in texts.items()})

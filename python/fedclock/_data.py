@@ -91,11 +91,13 @@ class OwnData:
         if isinstance(test, Mapping):
             parts = [_dataset(test.get(client, []), owner) for client in ids]
             self.test_sizes = [len(part) for part in parts]
-            test = ConcatDataset(parts) if parts else []
+            test = _joined([part for part in parts if len(part)])
         self.test = _samples(test, owner)
 
     def summary(self) -> Message:
-        sizes, test_sizes = (np.array(sizes, "<u4").tobytes() for sizes in (list(map(len, self.clients)), self.test_sizes))
+        sizes, test_sizes = (
+            np.array(sizes, "<u4").tobytes() for sizes in (list(map(len, self.clients)), self.test_sizes)
+        )
         return {"ids": self.ids, "sizes": sizes, "test_samples": len(self.test), "test_sizes": test_sizes}
 
     @property
@@ -122,6 +124,13 @@ def _dataset(given: Any, owner: str) -> Any:
     if isinstance(given, IterableDataset) or not (hasattr(given, "__len__") and hasattr(given, "__getitem__")):
         raise Refusal(f"{owner} must be a dataset with __len__ and __getitem__, or two arrays, not {given!r:.80}")
     return given
+
+
+def _joined(parts: list[Any]) -> Any:
+    if all(type(part) is TensorDataset for part in parts):
+        columns = zip(*(part.tensors for part in parts), strict=True)
+        return TensorDataset(*map(torch.cat, columns)) if parts else []
+    return ConcatDataset(parts)
 
 
 def _samples(given: Any, owner: str) -> Samples:

@@ -92,7 +92,9 @@ class Model:
 
     def constants(self) -> list[Message]:
         dtypes = {dtype: name for name, dtype in DTYPES.items()}
-        return [{"name": n, "shape": list(t.shape), "dtype": dtypes[t.dtype], "bytes": bytes_of(t)} for n, t in self.fixed]
+        return [
+            {"name": n, "shape": list(t.shape), "dtype": dtypes[t.dtype], "bytes": bytes_of(t)} for n, t in self.fixed
+        ]
 
     def flat(self) -> Tensor:
         latest = {buffer: slots[name] for slots, name, buffer in self.slots}

@@ -81,7 +81,9 @@ class PolicyWorker:
             client = operator.index(pick)
             if abs(client) < 2**63:
                 return client
-        raise Refusal(f"{self._hook}: select returned {pick!r:.80} as a client; return whole numbers out of `available`")
+        raise Refusal(
+            f"{self._hook}: select returned {pick!r:.80} as a client; return whole numbers out of `available`"
+        )
 
 
 def _giving(value: object) -> Any:

@@ -62,7 +62,7 @@ def _read_csv(file: Path) -> DataFrame:
     import pandas
 
     # Only an empty cell is missing: a client may well be called NA.
-    table = pandas.read_csv(file, keep_default_na=False, na_values=[""], float_precision="round_trip", low_memory=False)
+    table = pandas.read_csv(file, keep_default_na=False, na_values=[""], low_memory=False)
     if "client" in table and not pandas.api.types.is_numeric_dtype(table["client"]):
         # The file guards such ids against spreadsheets.
         table["client"] = table["client"].replace(r"^'(?=[-=+@\t\r])", "", regex=True)

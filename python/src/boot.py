@@ -1,5 +1,6 @@
 """Makes the sources in the environment importable as the package `fedclock`, and runs the module named first."""
 
+# ruff: noqa: E402
 import sys
 
 # The working directory could shadow the standard library.

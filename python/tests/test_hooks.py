@@ -65,7 +65,7 @@ def test_a_policy_that_breaks_a_rule_is_told_which(tmp_path, body, message):
 
 def test_lists_of_pairs_and_pairs_of_arrays_give_the_same_batches():
     arrays = np.stack([x for x, _ in PAIRS]), np.array([y for _, y in PAIRS])
-    data = OwnData(HOOK, ([PAIRS, arrays], {1: arrays, "new": PAIRS[:1]}))
+    data = OwnData(HOOK, ([PAIRS, arrays], {1: arrays, "new": (np.zeros((1, 3)), np.array([2]))}))
     assert (data.ids, data.test_sizes, data.shape, data.classes) == (["0", "1", "new"], [0, 2, 1], (3,), 5)
     for samples in (*data.clients[:2], data.test):
         expected = torch.tensor([[1.0] * 3, [0.0] * 3]), torch.tensor([4, 1])

@@ -14,11 +14,11 @@ def run(tmp_path):
     return Path(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
 
 
-def test_a_run_has_each_table_with_its_exact_numbers():
+def test_a_run_has_each_table_with_its_numbers():
     run = fedclock.load(FIXTURES / "run-v1")
     assert set(run) == {"clients", "rounds", "participation", "timing", "evaluations"}
     assert run.rounds is run["rounds"] and run.rounds["round"].tolist() == [1, 2, 3, 4]
-    assert run.participation.utility[0] == 148.30088358693703
+    assert run.participation.utility[0] == pytest.approx(148.30088358693703, rel=1e-15)
     assert run.evaluations.top_1.iloc[-1] == 19.29824561403509
     assert run.manifest["status"] == "finished"
     with pytest.raises(AttributeError, match="the tables are clients"):

@@ -72,7 +72,9 @@ def test_ties_go_to_the_lower_class_and_nan_is_wrong():
 def test_a_sequence_has_the_mean_loss_and_the_last_rank_of_what_is_not_padding():
     scores = torch.tensor([[[1, 1], [1, 3], [9, 1]], [[1, 1], [1, 1], [1, 3]]]).log()
     losses, ranks, _ = score(Echo(), scores, torch.tensor([[0, 1, -100], [0, 0, 0]]))
-    torch.testing.assert_close(losses, -torch.tensor([1 / 2 * 3 / 4, 1 / 2 * 1 / 2 * 1 / 4]).log() / torch.tensor([2, 3]))
+    torch.testing.assert_close(
+        losses, -torch.tensor([1 / 2 * 3 / 4, 1 / 2 * 1 / 2 * 1 / 4]).log() / torch.tensor([2, 3])
+    )
     assert ranks.tolist() == [0, 1]
 
 
