@@ -13,7 +13,7 @@ class UtilityPerSecond:
     def select(self, round: int, count: int, available: NDArray[np.int64]) -> NDArray[np.int64]:
         utility = self.utilities[available]
         # A client that has not trained yet is taken to be as good as the best one.
-        best = np.nanmax(utility, initial=1e-9)
+        best: float = np.nanmax(utility, initial=1e-9)
         rate = np.nan_to_num(utility, nan=best).clip(1e-9) / self.durations[available]
         weights = rate**self.greed
         return self.rng.choice(available, min(count, len(available)), replace=False, p=weights / weights.sum())

@@ -1,6 +1,6 @@
 """The user's module as one flat list of floats, and the rules of training and scoring it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,28 @@ class Sgd:
     weight_decay: float
     proximal_mu: float
     clip_norm: float | None
+
+    def step(
+        self,
+        weights: list[Tensor],
+        gradient: Sequence[Tensor],
+        velocity: list[Tensor],
+        start: list[Tensor],
+        rate: float,
+    ) -> None:
+        """PyTorch's SGD with the FedProx term. Gradients may share memory, so none is changed in place."""
+        if self.clip_norm is not None:
+            norm = torch.stack([part.norm(dtype=torch.float64) for part in gradient]).norm().item()
+            gradient = torch._foreach_mul(gradient, min(1.0, self.clip_norm / (norm + 1e-6)))
+        if self.weight_decay:
+            gradient = torch._foreach_add(gradient, weights, alpha=self.weight_decay)
+        if self.proximal_mu:
+            gradient = torch._foreach_add(gradient, torch._foreach_sub(weights, start), alpha=self.proximal_mu)
+        if self.momentum:
+            torch._foreach_mul_(velocity, self.momentum)
+            torch._foreach_add_(velocity, gradient)
+            gradient = velocity
+        torch._foreach_add_(weights, gradient, alpha=-rate)
 
 
 def load_state(module: nn.Module, path: str, tensors: list[Message]) -> None:
@@ -75,13 +97,13 @@ class Model:
             raise Refusal(f"{self.hook}: the parameter `{unsaved[0]}` is not in the model's state_dict")
         buffers = list(self.module.buffers())
         self.averaged = [b for b in buffers if b in names and b.is_floating_point() and b.isfinite().all()]
-        self.travelling = [tensor.detach() for tensor in self.parameters + self.averaged]
+        self.travelling = [*self.parameters, *self.averaged]
         self.infos = [
             {"name": names[t][0], "shape": list(t.shape), "is_buffer": is_buffer, "aliases": names[t][1:]}
             for is_buffer, group in ((False, self.parameters), (True, self.averaged))
             for t in group
         ]
-        moving = set(self.parameters + self.averaged)
+        moving = set(self.travelling)
         self.fixed = [(name, tensor) for tensor in names if tensor not in moving for name in names[tensor]]
         # Each job starts with the other buffers as they are now, so that it does not see the one before.
         self.reset = [(buffer, buffer.clone()) for buffer in buffers if buffer not in moving]
@@ -98,7 +120,7 @@ class Model:
 
     def flat(self) -> Tensor:
         latest = {buffer: slots[name] for slots, name, buffer in self.slots}
-        tensors = self.travelling[: len(self.parameters)] + [latest[buffer] for buffer in self.averaged]
+        tensors = [*self.parameters, *(latest[buffer] for buffer in self.averaged)]
         return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).float()
 
     def views(self, flat: Tensor) -> list[Tensor]:
@@ -107,36 +129,26 @@ class Model:
     def _take(self, views: list[Tensor], training: bool) -> None:
         for slots, name, buffer in self.slots:
             slots[name] = buffer
-        for buffer, value in self.reset:
-            buffer.detach().copy_(value)
-        torch._foreach_copy_(self.travelling, views)
+        with torch.no_grad():
+            for buffer, value in self.reset:
+                buffer.copy_(value)
+            torch._foreach_copy_(self.travelling, views)
         self.module.train(training)
 
     def train(self, start: list[Tensor], batches: Iterable[Batch], rate: float, sgd: Sgd) -> Tensor:
-        """Takes one step of PyTorch's SGD with the FedProx term on each batch. Returns each sample's loss."""
+        """Takes one step on each batch. Returns each sample's loss."""
         self._take(start, training=True)
-        weights, start = self.travelling[: len(self.parameters)], start[: len(self.parameters)]
+        weights: list[Tensor] = list(self.parameters)
         velocity = [torch.zeros_like(weight) for weight in weights] if sgd.momentum else []
         losses = []
         for batch in batches:
             inputs, targets = self._moved(batch)
             each = self._losses(self.module(inputs), targets)
             losses.append(each.detach())
-            found = torch.autograd.grad(each.mean(), self.parameters, allow_unused=True)
-            # Gradients may share memory with each other, so none is changed in place.
-            step = [torch.zeros_like(w) if g is None else g.to_dense() for g, w in zip(found, weights, strict=True)]
-            if sgd.clip_norm is not None:
-                norm = torch.stack([g.norm(dtype=torch.float64) for g in step]).norm().item()
-                step = list(torch._foreach_mul(step, min(1.0, sgd.clip_norm / (norm + 1e-6))))
-            if sgd.weight_decay:
-                step = list(torch._foreach_add(step, weights, alpha=sgd.weight_decay))
-            if sgd.proximal_mu:
-                step = list(torch._foreach_add(step, torch._foreach_sub(weights, start), alpha=sgd.proximal_mu))
-            if sgd.momentum:
-                torch._foreach_mul_(velocity, sgd.momentum)
-                torch._foreach_add_(velocity, step)
-                step = velocity
-            torch._foreach_add_(weights, step, alpha=-rate)
+            found = torch.autograd.grad(each.mean(), weights, allow_unused=True)
+            dense = [torch.zeros_like(w) if g is None else g.to_dense() for g, w in zip(found, weights, strict=True)]
+            with torch.no_grad():
+                sgd.step(weights, dense, velocity, start[: len(weights)], rate)
         return torch.cat(losses).float()
 
     def score(self, weights: list[Tensor], batches: Iterable[Batch]) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+# In characters, well within the smallest limit on a frame.
+MESSAGE_LIMIT = 100_000
+
 _modules: dict[Path, ModuleType] = {}
 
 
@@ -84,7 +87,7 @@ def explain(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     own = ("<fedclock", "<frozen importlib")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
-    text = "Python raised an exception:\n" + "".join(report.format()).rstrip()
+    text = f"an exception in {' or '.join(map(str, _modules)) or sys.executable}:\n" + "".join(report.format()).rstrip()
     if isinstance(error, ModuleNotFoundError) and error.name:
         text += f"\nInstall the package that has `{error.name}` with `{sys.executable} -m pip install PACKAGE`"
-    return text
+    return text[:MESSAGE_LIMIT]

@@ -1,11 +1,14 @@
 """The start of a worker: it takes the standard streams for its frames, then serves as a learner or a policy."""
 
+import ctypes
 import os
 import shlex
+import signal
 import sys
 from importlib.util import find_spec
 from typing import BinaryIO
 
+PR_SET_PDEATHSIG = 1
 NEEDS = {"learner": ("torch", "numpy", "msgpack"), "policy": ("numpy", "msgpack")}
 
 
@@ -30,6 +33,9 @@ def greeting(role: str) -> str:
 
 
 def main(role: str) -> None:
+    # The channel sees the parent go too, but not while C code holds the interpreter's lock.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     requests, replies = take_streams()
     problem = greeting(role)
     replies.write(f"fedclock worker: {problem}\n".encode(errors="replace"))

@@ -45,6 +45,7 @@ pub fn frame(message: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 impl Worker {
+    /// On Linux the worker also ends with the thread that calls this.
     pub fn start(config: &PythonConfig, role: Role) -> Result<Self> {
         let mut command = config.command("fedclock._worker")?;
         command.arg(if role == Role::Learner { "learner" } else { "policy" });

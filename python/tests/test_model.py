@@ -64,6 +64,21 @@ def test_a_mask_of_infinities_is_a_constant_and_unused_or_sparse_gradients_train
     assert (model.flat() != start).tolist() == [False] * 2 + [True] * 3 + [False] * 6
 
 
+def test_a_forward_pass_may_move_a_parameters_data():
+    class Clamped(Echo):
+        def forward(self, x):
+            self.factor.data = self.factor.data.clamp(max=5)
+            return super().forward(x)
+
+        def loss(self, output, target):
+            return output
+
+    batch = torch.ones(1), torch.ones(1)
+    model = wrap(Clamped(), batch)
+    model.train([torch.tensor(9.0)], [batch, batch], 0.5, Sgd(0, 0, 0, None))
+    assert model.flat().tolist() == [4]
+
+
 def test_ties_go_to_the_lower_class_and_nan_is_wrong():
     scores = torch.tensor([[1, 3, 2], [2, 2, 2], [2, 2, 2], [torch.nan, 0, 0]])
     assert score(Echo(), scores, torch.tensor([0, 0, 2, 0]))[1].tolist() == [2, 0, 2, 255]

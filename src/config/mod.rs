@@ -68,6 +68,11 @@ impl Config {
     /// `path` names `text` in errors, and anchors its relative paths.
     pub(crate) fn parse(path: &Path, text: &str, sets: &[String]) -> Result<Self> {
         let (source, table) = Source::parse(path, text, sets)?;
+        // Beside a named policy it is kept for a comparison, but beside the default one it is an oversight.
+        if table.get("sampler").is_some_and(|keys| keys.get("python").is_some() && keys.get("policy").is_none()) {
+            let problem = "has no use without sampler.policy; set that to \"python\"";
+            return Err(source.blame(&Invalid::new("sampler.python", problem)));
+        }
         let mut config: Self =
             serde_path_to_error::deserialize(table).map_err(|error| source.blame(&explain::explain(&error)))?;
         config.validate().map_err(|invalid| source.blame(&invalid))?;
