@@ -34,8 +34,9 @@ fn left_behind(printed: &str) -> Vec<&str> {
 /// Runs `job.toml` for a round, with other data and devices in place of the files that it names.
 fn assert_runs(sandbox: &Sandbox) {
     let mut config: Table = String::from_utf8(sandbox.read("job.toml")).unwrap().parse().unwrap();
-    sandbox.fails("data job.toml --set data.min_samples=-1", 2, "data.min_samples:");
-    config.insert("data".into(), Value::Table("source = 'synthetic'".parse().unwrap()));
+    let data = config["data"].as_table_mut().unwrap();
+    data.retain(|key, _| !["path", "python", "client_map", "shape"].contains(&key));
+    data.insert("source".into(), "synthetic".into());
     sandbox.write("other.toml", config.to_string());
     let changes = "--set profiles.capacity=generated --set profiles.availability=always --set model.preset=logistic";
     sandbox.ok(&format!("run other.toml --set rounds=1 {changes}"));

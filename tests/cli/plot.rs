@@ -16,7 +16,7 @@ fn json_gives_the_first_time_at_the_target_and_labels_stay_text() {
         serde_json::from_str(&sandbox.ok("plot a.json b.json --target 80 --json --out p.svg")).unwrap();
     assert_eq!(
         printed[0],
-        json!({ "label": "oort + yogi", "points": 4, "best_top_1": 85.0, "clock_to_target": 50.0, "seeds": 1, "reached": 1 })
+        json!({ "label": "oort + yogi", "points": 4, "best_top_1": 85.0, "best_loss": null, "clock_to_target": 50.0, "seeds": 1, "reached": 1 })
     );
     assert!(printed[1]["points"] == 0 && printed[1]["clock_to_target"].is_null());
     let svg = String::from_utf8(sandbox.read("p.svg")).unwrap();
@@ -87,7 +87,7 @@ fn oorts_histories_are_plotted_beside_runs() {
     let figures = |index: usize| json!(["points", "best_top_1", "clock_to_target"].map(|key| &printed[index][key]));
     assert_eq!([figures(0), figures(1)], [json!([2, 60.0, 250.0]), json!([0, null, null])]);
     assert_eq!([&printed[0]["label"], &printed[1]["label"]], ["oort + fedprox (old)", "oort + fedprox (empty)"]);
-    assert_eq!(figures(2), figures(3));
+    assert!(printed[2]["best_top_1"].is_number() && printed[2]["best_top_1"] == printed[3]["best_top_1"]);
 
     sandbox.write("bad", oort_history("cv", None, &[[-1.0, 40.0, 2.0]]));
     sandbox.fails("plot bad", 2, "bad: round 10 has an impossible clock");

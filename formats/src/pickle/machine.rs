@@ -46,8 +46,15 @@ const BROKEN: &str = "the pickle is broken";
 
 pub(super) fn run(bytes: &[u8]) -> Result<Pickle<'_>, String> {
     let pickle = Pickle { bytes, objects: Vec::new(), root: Item::None };
-    let mut machine =
-        Machine { pickle, stack: Vec::new(), marks: Vec::new(), memo: Memo::new(bytes), shared: 0, held: 0 };
+    let mut machine = Machine {
+        pickle,
+        stack: Vec::new(),
+        marks: Vec::new(),
+        memo: Memo::new(bytes),
+        shared: 0,
+        held: 0,
+        decoded: 0,
+    };
     let mut opcodes = Opcodes::new(bytes);
     loop {
         let position = opcodes.position;
@@ -110,6 +117,8 @@ struct Machine<'a> {
     shared: usize,
     /// The bytes held outside the stack.
     held: usize,
+    /// The bytes that calls have gone through. Calls may share a long argument, and keep little of it.
+    decoded: usize,
 }
 
 impl<'a> Machine<'a> {
@@ -238,12 +247,13 @@ impl<'a> Machine<'a> {
             (Global::EmptyBytes, []) => Object::Bytes(Vec::new()),
             (Global::Encode, &[text, codec]) if self.word(codec)? == "latin1" => {
                 let Value::Text(text) = self.pickle.value(text) else { return Err(BROKEN.into()) };
-                Object::Bytes(text.chars().map(u8::try_from).collect::<Result<_, _>>().map_err(|_| BROKEN)?)
+                let bytes: Vec<u8> = text.chars().map(u8::try_from).collect::<Result<_, _>>().map_err(|_| BROKEN)?;
+                self.count_decoded(bytes.len())?;
+                Object::Bytes(bytes)
             }
             (Global::Dtype, &[name, ..]) => Object::Dtype(Dtype::named(self.word(name)?)?),
             (Global::Scalar, &[dtype, data]) => {
                 let element = self.dtype(dtype)?.element(&self.bytes(data)?).ok_or(BROKEN)?;
-                self.free_bytes(data);
                 return Ok(self.item(element));
             }
             (Global::Reconstruct, [Item::Global(Global::Ndarray), _, _]) => Object::EmptyArray,
@@ -259,17 +269,6 @@ impl<'a> Machine<'a> {
             _ => return Err("the pickle makes a call that plain data never needs".into()),
         };
         Ok(self.add(object))
-    }
-
-    /// Frees the decoded bytes of a protocol 2 scalar, if nothing else can refer to them.
-    fn free_bytes(&mut self, data: Item) {
-        let objects = &mut self.pickle.objects;
-        if let Item::Object(index) = data
-            && index as usize >= self.shared
-            && index as usize + 1 == objects.len()
-        {
-            self.held -= objects.pop().map_or(0, |bytes| bounds::size(&bytes));
-        }
     }
 
     fn build(&mut self, index: usize, state: &[Item]) -> Result<Object<'a>, String> {
@@ -338,12 +337,18 @@ impl<'a> Machine<'a> {
         if let Some(Object::Dtype(dtype)) = self.object(item) { Ok(*dtype) } else { Err(BROKEN) }
     }
 
-    fn bytes(&self, item: Item) -> Result<Cow<'a, [u8]>, &'static str> {
-        match (item, self.object(item)) {
-            (Item::Bytes(span), _) => Ok(span.of(self.pickle.bytes).into()),
-            (_, Some(Object::Bytes(bytes))) => Ok(bytes.clone().into()),
-            _ => Err(BROKEN),
-        }
+    fn bytes(&mut self, item: Item) -> Result<Cow<'a, [u8]>, String> {
+        let bytes: Cow<[u8]> = match (item, self.object(item)) {
+            (Item::Bytes(span), _) => span.of(self.pickle.bytes).into(),
+            (_, Some(Object::Bytes(bytes))) => bytes.clone().into(),
+            _ => return Err(BROKEN.into()),
+        };
+        self.count_decoded(bytes.len()).map(|()| bytes)
+    }
+
+    fn count_decoded(&mut self, bytes: usize) -> Result<(), String> {
+        self.decoded += bytes;
+        if self.decoded > bounds::SIZE { Err(bounds::too_large()) } else { Ok(()) }
     }
 
     /// A short string, which Python 2 writes as bytes.
