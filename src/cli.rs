@@ -21,6 +21,12 @@ pub(crate) enum Command {
         after_help = "Example:\n  fedclock run configs/quickstart.toml --set sampler.policy=random --out runs/random"
     )]
     Run(RunArgs),
+    /// Go on with a run that was interrupted or killed, or extend one that has finished
+    #[command(after_help = "Example:\n  fedclock resume runs/quickstart-1 --rounds 400")]
+    Resume(ResumeArgs),
+    /// Write a config to start from
+    #[command(after_help = "Example:\n  fedclock init && fedclock run fedclock.toml")]
+    Init(crate::init::Args),
     /// Run an experiment with learners that are started elsewhere
     #[command(after_help = "Example:\n  fedclock aggregator configs/quickstart.toml --listen 127.0.0.1:7070")]
     Aggregator(AggregatorArgs),
@@ -60,6 +66,15 @@ pub(crate) enum Command {
     /// Show what this machine can compute on, and why anything is missing
     #[command(after_help = "Example:\n  fedclock doctor")]
     Doctor,
+    /// Tells `run --slurm` what this node offers.
+    #[command(hide = true)]
+    Node {
+        #[arg(long)]
+        device: Device,
+        /// The learners' settings, which decide what counts as a working GPU.
+        #[arg(long)]
+        settings: String,
+    },
 }
 
 #[derive(Args)]
@@ -90,6 +105,15 @@ pub(crate) fn count() -> RangedU64ValueParser<usize> {
 pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) experiment: ExperimentArgs,
+    #[command(flatten)]
+    pub(crate) compute: ComputeArgs,
+    /// Inside a Slurm allocation: start learners on its nodes, and go on with the run if the job is requeued
+    #[arg(long)]
+    pub(crate) slurm: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ComputeArgs {
     /// Learner processes, which share the cores or GPUs; no result depends on it [default: 1, or one for each GPU]
     #[arg(long, value_name = "N", value_parser = count())]
     pub(crate) learners: Option<usize>,
@@ -99,12 +123,50 @@ pub(crate) struct RunArgs {
     /// What the learners compute on
     #[arg(long, default_value = "auto")]
     pub(crate) device: Device,
+    /// Serve a dashboard while it runs
+    #[arg(long)]
+    pub(crate) web: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ResumeArgs {
+    /// The run directory
+    pub(crate) run: PathBuf,
+    /// Run to this many rounds in all
+    #[arg(long, value_name = "N")]
+    pub(crate) rounds: Option<u32>,
+    /// Change a setting under [stop] or [checkpoint], or the path of a file that has moved
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<String>,
+    #[command(flatten)]
+    pub(crate) compute: ComputeArgs,
+    /// Inside a Slurm allocation: start learners on its nodes
+    #[arg(long)]
+    pub(crate) slurm: bool,
+    /// Start no learners, and wait for them at this PORT on loopback, or HOST:PORT
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["learners", "threads", "device", "slurm"])]
+    pub(crate) listen: Option<String>,
+    #[command(flatten)]
+    pub(crate) token: TokenArgs,
+    /// Go on although an input file or the kind of processor has changed; the run will not repeat to the byte
+    #[arg(long)]
+    pub(crate) accept_changes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct TokenArgs {
+    /// A file with the secret that the aggregator and its learners share [default: $FEDCLOCK_TOKEN, or else
+    /// fedclock/token in your config folder, which is made if it is missing]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub(crate) struct CompareArgs {
     #[command(flatten)]
-    pub(crate) run: RunArgs,
+    pub(crate) experiment: ExperimentArgs,
+    #[command(flatten)]
+    pub(crate) compute: ComputeArgs,
     /// A setting and its values, the baseline's first; several make a grid
     #[arg(long, value_name = "KEY=A,B", required = true)]
     pub(crate) vary: Vec<String>,
@@ -114,22 +176,38 @@ pub(crate) struct CompareArgs {
     /// The top-1 accuracy to reach [default: the highest that all runs reach]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     pub(crate) target: Option<f64>,
+    /// Submit the runs to Slurm as a job array, wait for it, and gather the results
+    #[arg(long)]
+    pub(crate) slurm: bool,
+    /// An option for sbatch, such as --sbatch=--time=2:00:00
+    #[arg(long, value_name = "OPTION", requires = "slurm", allow_hyphen_values = true)]
+    pub(crate) sbatch: Vec<String>,
 }
 
 #[derive(Args)]
 pub(crate) struct AggregatorArgs {
     #[command(flatten)]
     pub(crate) experiment: ExperimentArgs,
-    /// Where learners connect, as HOST:PORT; anyone who can reach it can join
-    #[arg(long, value_name = "ADDR")]
+    /// Where learners connect: a PORT on loopback, or HOST:PORT. The traffic is not encrypted
+    #[arg(long, value_name = "ADDR", default_value = "7070")]
     pub(crate) listen: String,
+    #[command(flatten)]
+    pub(crate) token: TokenArgs,
+    /// Serve a dashboard while it runs
+    #[arg(long)]
+    pub(crate) web: bool,
 }
 
 #[derive(Args)]
 pub(crate) struct LearnerArgs {
-    /// The aggregator, as HOST:PORT; it has 30 s to start listening
+    /// The aggregator: a PORT on loopback, or HOST:PORT
     #[arg(long, value_name = "ADDR")]
     pub(crate) connect: String,
+    #[command(flatten)]
+    pub(crate) token: TokenArgs,
+    /// How long to wait for an aggregator that is not listening yet, or has gone and may be resumed
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    pub(crate) patience: u32,
     /// Clients to train side by side on a CPU [default: one for each core]
     #[arg(long, value_name = "N", value_parser = count())]
     pub(crate) threads: Option<usize>,

@@ -9,12 +9,18 @@ mod data;
 mod device;
 mod export;
 mod import;
+mod init;
+mod learners;
 mod passport;
 mod plot;
 mod profiles;
 mod progress;
 mod replay;
+mod resume;
 mod run;
+mod runtime;
+mod slurm;
+mod token;
 mod verify;
 mod view;
 
@@ -32,8 +38,10 @@ fn main() -> ExitCode {
     let silent = matches!(&cli.command, Command::Learner(args) if args.local);
     let result = match cli.command {
         Command::Run(args) => run::run(&args, cli.verbose),
+        Command::Resume(args) => resume::resume(&args, cli.verbose),
+        Command::Init(args) => init::execute(&args),
         Command::Aggregator(args) => run::aggregator(&args),
-        Command::Learner(args) => run::learner(&args),
+        Command::Learner(args) => learners::learner(&args),
         Command::Compare(args) => compare::compare(&args, cli.verbose),
         Command::Plot(args) => plot::plot(&args),
         Command::Replay(args) => replay::replay(&args),
@@ -46,6 +54,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::execute(&args),
         Command::Completions(args) => completions::execute(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Node { device, settings } => slurm::describe_node(device, settings),
         Command::Doctor => device::doctor(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

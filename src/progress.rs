@@ -3,6 +3,7 @@
 use fedclock_aggregator::{Conclusion, Event, Experiment, Stop, Tally};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::LazyLock;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -28,6 +29,11 @@ pub(crate) fn note(text: impl std::fmt::Display) {
 /// `text` without the control characters that could drive a terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// A path as one word of a shell command.
+pub(crate) fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).expect("no path holds a NUL").into_owned()
 }
 
 pub(crate) fn plural(count: impl Into<u64>, noun: &str) -> String {
@@ -66,13 +72,17 @@ impl Display {
 
     pub(crate) fn show(&mut self, event: Event) {
         match event {
-            Event::Started { dir, summary, learners, .. } if self.talks => {
+            Event::Started { dir, summary, learners, round, .. } => {
                 let (clients, learners) = (plural(summary.clients, "client"), plural(learners as u64, "learner"));
                 let (parameters, device) = (summary.parameters, printable(&summary.device));
-                note(format_args!(
-                    "{clients}, {parameters} parameters, {learners} on {device}; writing {}",
-                    dir.display()
-                ));
+                let start = if round > 0 { format!(" from round {}", round + 1) } else { String::new() };
+                if self.talks {
+                    note(format_args!(
+                        "{clients}, {parameters} parameters, {learners} on {device}; writing {}{start}",
+                        dir.display()
+                    ));
+                }
+                self.bar.set_position(round.into());
                 self.bar.reset_eta();
             }
             Event::Round(progress) => {

@@ -3,7 +3,8 @@
 use crate::cli::ExperimentArgs;
 use crate::config::Config;
 use crate::progress::{self, Display};
-use crate::run::{block_on, destination, exit_status, on_signal};
+use crate::run::{destination, exit_status};
+use crate::runtime::{block_on, on_signal};
 use fedclock_aggregator::{Tally, Usage};
 use fedclock_base::{Result, VirtualTime};
 

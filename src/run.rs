@@ -1,87 +1,99 @@
-//! The `run`, `aggregator` and `learner` commands.
+//! The `run` and `aggregator` commands.
 
-use crate::cli::{AggregatorArgs, ExperimentArgs, LearnerArgs, RunArgs};
+use crate::cli::{AggregatorArgs, RunArgs};
 use crate::config::Config;
-use crate::device;
-use crate::progress::{self, Display};
-use fedclock_aggregator::{Conclusion, Destination, Experiment, Learners, Stop};
-use fedclock_base::{Error, Result, cores};
-use fedclock_learner::LearnerOptions;
-use std::net::{SocketAddr, TcpListener};
+use crate::progress::{self, Display, note, quoted};
+pub(crate) use crate::runtime::{block_on, on_signal};
+use crate::{learners, resume, slurm, view};
+use fedclock_aggregator::{Conclusion, Destination, Event, Experiment, Learners, Resumable, Stop};
+use fedclock_base::{Error, Result};
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-/// How long a learner that was started by hand waits for its aggregator.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Where a run starts from.
+pub(crate) enum Origin {
+    New(Destination),
+    Earlier(Box<Resumable>),
+}
+
+impl Origin {
+    /// The run of `experiment` in this folder, whether or not it has begun.
+    pub(crate) fn at(path: &Path, experiment: &Experiment) -> Result<Self> {
+        if !Resumable::exists(path) {
+            return Ok(Self::New(Destination::Exactly(path.into())));
+        }
+        resume::check_same(path, experiment)?;
+        Ok(Self::Earlier(Box::new(Resumable::open(path)?)))
+    }
+
+    pub(crate) async fn run(
+        self,
+        experiment: &Experiment,
+        learners: Learners,
+        cancel: &CancellationToken,
+        observe: impl FnMut(Event),
+    ) -> Result<Conclusion> {
+        match self {
+            Self::New(destination) => {
+                fedclock_aggregator::run(experiment, learners, &destination, cancel, observe).await
+            }
+            Self::Earlier(earlier) => {
+                fedclock_aggregator::resume(experiment, learners, *earlier, cancel, observe).await
+            }
+        }
+    }
+}
 
 pub(crate) fn run(args: &RunArgs, verbose: u8) -> Result<()> {
     let experiment = Config::load(&args.experiment.config, &args.experiment.set)?.experiment()?;
-    let learners = local_learners(args.learners, args.threads, &device::choose(args.device, None)?, verbose)?;
-    conduct(&experiment, learners, &args.experiment)
+    let out = args.experiment.out.as_deref();
+    let mut origin = Origin::New(destination(out));
+    if args.slurm {
+        let default = slurm::job_folder(&experiment.name)?;
+        let path = out.unwrap_or(&default);
+        origin = Origin::at(path, &experiment)?;
+        if let Origin::Earlier(earlier) = &origin
+            && let Some(rounds) = earlier.finished()?
+        {
+            return resume::report_finished(path, rounds);
+        }
+    }
+    let learners = learners::started(&args.compute, args.slurm, &experiment, verbose)?;
+    conduct(&experiment, learners, origin, args.compute.web)
 }
 
 pub(crate) fn aggregator(args: &AggregatorArgs) -> Result<()> {
     let experiment = Config::load(&args.experiment.config, &args.experiment.set)?.experiment()?;
-    let (listener, address) = listen(&args.listen)?;
-    progress::note(format_args!("Waiting for learners. Start each with: fedclock learner --connect {address}"));
-    conduct(&experiment, Learners::new(listener, Vec::new()), &args.experiment)
+    let learners = learners::awaited(&args.listen, &args.token)?;
+    conduct(&experiment, learners, Origin::New(destination(args.experiment.out.as_deref())), args.web)
 }
 
-pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
-    let mut options = LearnerOptions::default();
-    options.threads = args.threads.unwrap_or(options.threads);
-    options.patience = if args.local { Duration::ZERO } else { PATIENCE };
-    options.gpu = if args.local { args.gpu } else { device::choose(args.device, args.gpu)?.first().copied() };
-    if !args.local {
-        let device = options.gpu.map_or("the CPU".into(), |index| format!("GPU {index}"));
-        progress::note(format_args!("Computing on {device} for {}", args.connect));
-    }
-    block_on(fedclock_learner::serve(&args.connect, options))
-}
-
-fn listen(address: &str) -> Result<(TcpListener, SocketAddr)> {
-    TcpListener::bind(address)
-        .and_then(|listener| listener.local_addr().map(|bound| (listener, bound)))
-        .map_err(|cause| Error::Input(format!("cannot listen on {address:?}: {cause}")))
-}
-
-/// `count` copies of this program on a loopback port, which take `gpus` in turn, or share the cores if there are none.
-pub(crate) fn local_learners(
-    count: Option<usize>,
-    threads: Option<usize>,
-    gpus: &[usize],
-    verbose: u8,
-) -> Result<Learners> {
-    let count = count.unwrap_or(gpus.len().max(1));
-    let (listener, address) = listen("127.0.0.1:0")?;
-    let program = std::env::current_exe().map_err(|cause| Error::Run(format!("cannot find this program: {cause}")))?;
-    let cores = cores();
-    let commands = (0..count).map(|index| {
-        let threads = threads.unwrap_or(((cores + index) / count).max(1));
-        let mut command = Command::new(&program);
-        command.args(["learner", "--local", "--connect", &address.to_string(), "--threads", &threads.to_string()]);
-        if let Some(gpu) = gpus.iter().cycle().nth(index) {
-            command.args(["--gpu", &gpu.to_string()]);
+/// Takes a run to its end in front of the user.
+pub(crate) fn conduct(experiment: &Experiment, learners: Learners, origin: Origin, web: bool) -> Result<()> {
+    let (mut display, mut dashboard) = (Display::new(experiment), None);
+    let observe = |event: Event| {
+        if let (Event::Started { dir, .. }, true) = (&event, web) {
+            dashboard = serve(dir);
         }
-        command.args(std::iter::repeat_n("-v", verbose.into()));
-        command
-    });
-    Ok(Learners::new(listener, commands.collect()))
-}
-
-fn conduct(experiment: &Experiment, learners: Learners, args: &ExperimentArgs) -> Result<()> {
-    let destination = destination(args.out.as_deref());
-    let mut display = Display::new(experiment);
-    let conclusion = block_on(async {
-        fedclock_aggregator::run(experiment, learners, &destination, &on_signal()?, |event| display.show(event)).await
-    });
+        display.show(event);
+    };
+    let conclusion = block_on(origin.run(experiment, learners, &on_signal()?, observe));
     drop(display);
     let conclusion = conclusion?;
     crate::print(progress::summary(experiment, &conclusion, &[]))?;
     let reported = fedclock_report::write_run_report(&conclusion.dir);
-    exit_status(&conclusion).and(reported)
+    let advice = format!("To go on: fedclock resume {}", quoted(&conclusion.dir));
+    match &conclusion.stop {
+        Stop::Failed(reason) => Err(Error::Run(format!("{reason}\n{advice}"))),
+        Stop::Cancelled => Err(Error::Run(format!("the run was interrupted. {advice}"))),
+        Stop::Wall => reported.inspect(|()| note(advice)),
+        _ => exit_status(&conclusion).and(reported),
+    }
+}
+
+/// A dashboard of `dir`. A run goes on without one.
+pub(crate) fn serve(dir: &Path) -> Option<view::Dashboard> {
+    view::spawn(dir).inspect_err(|error| tracing::warn!("no dashboard: {error}")).ok()
 }
 
 pub(crate) fn destination(out: Option<&Path>) -> Destination {
@@ -95,31 +107,4 @@ pub(crate) fn exit_status(conclusion: &Conclusion) -> Result<()> {
         Stop::Cancelled | Stop::Diverged(_) => Err(Error::Run(format!("the run {}. {kept}", conclusion.stop.reason()))),
         _ => Ok(()),
     }
-}
-
-/// A token that Ctrl-C or a termination request cancels.
-pub(crate) fn on_signal() -> Result<CancellationToken> {
-    let token = CancellationToken::new();
-    #[cfg(unix)]
-    let signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::interrupt()), signal(SignalKind::terminate())]
-    };
-    #[cfg(windows)]
-    let signals = [tokio::signal::windows::ctrl_c()];
-    for signal in signals {
-        let mut signal = signal.map_err(|cause| Error::Run(format!("cannot watch for signals: {cause}")))?;
-        let token = token.clone();
-        tokio::spawn(async move {
-            signal.recv().await;
-            token.cancel();
-        });
-    }
-    Ok(token)
-}
-
-/// Sockets need one thread; the learners' arithmetic has threads of its own.
-pub(crate) fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|cause| Error::Run(format!("cannot start the runtime: {cause}")))?.block_on(future)
 }

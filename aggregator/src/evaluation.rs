@@ -1,9 +1,24 @@
 use fedclock_base::VirtualTime;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// For each test sample: its loss, how many classes rank ahead of its label, and a row of the user's own metrics.
+pub(crate) struct Scores {
+    pub(crate) losses: Vec<f32>,
+    pub(crate) ranks: Vec<u8>,
+    pub(crate) metrics: Vec<f32>,
+}
+
+impl Scores {
+    pub(crate) fn metric_means(&self) -> impl Iterator<Item = f64> {
+        let (count, width) = (self.losses.len(), self.metrics.len() / self.losses.len());
+        let column = move |first: usize| self.metrics[first..].iter().step_by(width).map(|&value| f64::from(value));
+        (0..width).map(move |first| column(first).sum::<f64>() / count as f64)
+    }
+}
+
 /// The global model's figures on the test set after some round. Accuracies are in percent.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evaluation {
     pub round: u32,
@@ -21,13 +36,13 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    /// From each test sample's loss and rank, so the figures cannot depend on who scored which. `owners` is each
+    /// From each test sample's scores, so the figures cannot depend on who scored which. `owners` is each
     /// sample's client, or empty.
-    pub(crate) fn new(round: u32, clock: VirtualTime, scores: &[(f32, u8)], owners: &[u32]) -> Self {
-        let count = scores.len() as f64;
-        let top = |k: u8| 100.0 * scores.iter().filter(|(_, rank)| *rank < k).count() as f64 / count;
+    pub(crate) fn new(round: u32, clock: VirtualTime, scores: &Scores, owners: &[u32]) -> Self {
+        let count = scores.losses.len() as f64;
+        let top = |k: u8| 100.0 * scores.ranks.iter().filter(|&&rank| rank < k).count() as f64 / count;
         let mut clients = BTreeMap::<u32, (f64, f64)>::new();
-        for (&owner, &(_, rank)) in owners.iter().zip(scores) {
+        for (&owner, &rank) in owners.iter().zip(&scores.ranks) {
             let (right, all) = clients.entry(owner).or_default();
             (*right, *all) = (*right + f64::from(rank == 0), *all + 1.0);
         }
@@ -40,7 +55,7 @@ impl Evaluation {
             clock: clock.seconds(),
             top_1: top(1),
             top_5: top(5),
-            loss: scores.iter().map(|&(loss, _)| f64::from(loss)).sum::<f64>() / count,
+            loss: scores.losses.iter().map(|&loss| f64::from(loss)).sum::<f64>() / count,
             client_spread: squares.map(|squares| (squares / own.len() as f64).sqrt()),
             client_worst_decile: mean(&own[..own.len().div_ceil(10)]),
         }
@@ -53,7 +68,9 @@ mod tests {
 
     #[test]
     fn figures_match_a_worked_case() {
-        let scores = [(1.0, 0), (2.0, 4), (3.0, 5), (4.0, 1), (5.0, 0)];
+        let metrics = vec![1.0, 0.0, 1.0, 0.0, 1.0, 0.0, 1.0, 0.0, 6.0, -1.0];
+        let scores = Scores { losses: vec![1.0, 2.0, 3.0, 4.0, 5.0], ranks: vec![0, 4, 5, 1, 0], metrics };
+        assert!(scores.metric_means().eq([2.0, -0.2]));
         let evaluation = Evaluation::new(3, VirtualTime::ZERO, &scores, &[7, 7, 7, 7, 2]);
         assert_eq!((evaluation.top_1, evaluation.top_5, evaluation.loss), (40.0, 80.0, 3.0));
         // The two clients score 25 and 100.

@@ -1,9 +1,9 @@
 use crate::{Progress, RoundConfig, ServerConfig, Stop};
 use fedclock_base::{Invalid, check};
 use fedclock_profiles::ProfilesConfig;
-use fedclock_sampler::SamplerConfig;
+use fedclock_sampler::{Client, Sampler, SamplerConfig};
 use serde::{Deserialize, Serialize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const MAX_ROUNDS: u32 = 1_000_000_000;
 
@@ -16,6 +16,8 @@ pub struct Experiment {
     pub rounds: u32,
     pub round: RoundConfig,
     pub sampler: SamplerConfig,
+    /// Takes the place of `sampler.policy`.
+    pub own_policy: Option<OwnPolicy>,
     pub server: ServerConfig,
     pub profiles: ProfilesConfig,
     pub eval: EvalConfig,
@@ -30,7 +32,25 @@ pub struct Experiment {
     pub model: String,
 }
 
+/// A sampling policy that a Rust program brings.
+#[derive(Clone, Debug)]
+pub struct OwnPolicy {
+    name: &'static str,
+    pub(crate) build: fn(&[Client]) -> Box<dyn Sampler>,
+}
+
+impl OwnPolicy {
+    /// `name` labels the histories, and `build` makes the policy for a run's clients.
+    pub fn new(name: &'static str, build: fn(&[Client]) -> Box<dyn Sampler>) -> Self {
+        Self { name, build }
+    }
+}
+
 impl Experiment {
+    pub(crate) fn policy_name(&self) -> &'static str {
+        self.own_policy.as_ref().map_or(self.sampler.policy_name(), |policy| policy.name)
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
         check::between("rounds", self.rounds, 0, MAX_ROUNDS)?;
         self.round.validate()?;
@@ -40,7 +60,7 @@ impl Experiment {
         check::between("eval.every", self.eval.every, 1, MAX_ROUNDS)?;
         check::positive("stop.clock_s", self.stop.clock_s.unwrap_or(1.0))?;
         check::positive("stop.wall_s", self.stop.wall_s.unwrap_or(1.0))?;
-        check::between("checkpoint.every_s", self.checkpoint.every_s, 0.0, 1e9)?;
+        check::between("checkpoint.every_s", self.checkpoint.every_s.unwrap_or(0.0), 0.0, 1e9)?;
         check::between("stop.top_1", self.stop.top_1.unwrap_or(0.0), 0.0, 100.0)
     }
 
@@ -73,21 +93,21 @@ impl Default for EvalConfig {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StopConfig {
-    clock_s: Option<f64>,
+    pub(crate) clock_s: Option<f64>,
     pub(crate) top_1: Option<f64>,
     wall_s: Option<f64>,
 }
 
 /// The `[checkpoint]` section.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CheckpointConfig {
-    /// The least wall time between two checkpoints; 0 writes one after every round.
-    pub(crate) every_s: f64,
+    every_s: Option<f64>,
 }
 
-impl Default for CheckpointConfig {
-    fn default() -> Self {
-        Self { every_s: 30.0 }
+impl CheckpointConfig {
+    /// The wall time until the next checkpoint, when the last one `took` so long. By default they cost at most 1%.
+    pub(crate) fn interval(&self, took: Duration) -> Duration {
+        self.every_s.map_or(Duration::from_secs(10).max(100 * took), Duration::from_secs_f64)
     }
 }

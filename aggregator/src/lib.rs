@@ -4,19 +4,23 @@
 mod engine;
 mod evaluation;
 mod experiment;
+mod model;
 mod optimizer;
 mod pool;
 mod progress;
 mod replay;
+mod resume;
 mod run;
 mod rundir;
+mod setup;
 
 pub use engine::RoundConfig;
 pub use evaluation::Evaluation;
-pub use experiment::{CheckpointConfig, EvalConfig, Experiment, StopConfig};
+pub use experiment::{CheckpointConfig, EvalConfig, Experiment, OwnPolicy, StopConfig};
 pub use optimizer::ServerConfig;
 pub use pool::{Learners, Traffic};
 pub use progress::{Conclusion, Event, Progress, Stop};
 pub use replay::{Usage, replay};
-pub use run::run;
+pub use resume::Resumable;
+pub use run::{resume, run};
 pub use rundir::{Destination, Tally, Timing, folder_name};

@@ -113,7 +113,7 @@ impl ServerConfig {
 pub(crate) struct Optimizer {
     config: ServerConfig,
     /// Each weight's m and v; empty before the first step.
-    moments: Vec<[f32; 2]>,
+    pub(crate) moments: Vec<[f32; 2]>,
 }
 
 impl Optimizer {

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// The learners have loaded the data and the run directory exists.
+    /// The learners have loaded the data and the run directory exists. A resumed run has `round` behind it.
     #[non_exhaustive]
-    Started { dir: &'a Path, summary: &'a Summary, learners: usize },
+    Started { dir: &'a Path, summary: &'a Summary, learners: usize, round: u32 },
     /// A round has closed. In a run, round 0 is the first evaluation.
     Round(&'a Progress),
 }
@@ -57,6 +57,13 @@ impl Stop {
     /// From the result of the rounds, which is `None` if they were cancelled.
     pub(crate) fn of(rounds: Option<Result<Self>>) -> Self {
         rounds.unwrap_or(Ok(Self::Cancelled)).unwrap_or_else(|error| Self::Failed(error.to_string()))
+    }
+
+    /// Makes this a failure if `result` is one. An earlier failure stays, as the likely cause.
+    pub(crate) fn fail_if(&mut self, result: Result<()>) {
+        if let (Err(error), false) = (result, matches!(self, Self::Failed(_))) {
+            *self = Self::Failed(error.to_string());
+        }
     }
 
     pub(crate) fn status(&self) -> Status {

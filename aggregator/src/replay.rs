@@ -1,7 +1,8 @@
 //! Runs the clock, the profiles and the sampler without training.
 
-use crate::engine::{self, Engine, Round, Step, Update};
-use crate::rundir::{Manifest, RunDir, Status, Tables, write_clients};
+use crate::engine::{Engine, Round, Step, Update};
+use crate::rundir::{Marks, RunDir, Status, Tables, write_clients};
+use crate::setup::Setup;
 use crate::{Conclusion, Destination, Event, Experiment, Progress, Stop};
 use fedclock_base::{ClientId, Purpose, Result, VirtualTime, gini, stream};
 use fedclock_profiles::Profiles;
@@ -11,6 +12,9 @@ use rand_distr::{Distribution, StandardNormal};
 use std::collections::BTreeMap;
 use std::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+/// What a replay's manifest has for a device.
+pub(crate) const REPLAY_DEVICE: &str = "none (replay)";
 
 /// How a schedule used its clients.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -108,7 +112,7 @@ fn play(engine: &mut Engine, seed: u64, number: u32) -> Result<Round> {
                 };
                 let reports: Vec<_> = scheduled.updates.iter().map(report).collect();
                 // Nothing was trained, so there is no loss to record.
-                return Ok(Round { train_loss: None, ..engine.settle(scheduled, &reports) });
+                return Ok(Round { train_loss: None, ..engine.settle(scheduled, &reports)? });
             }
         }
     }
@@ -124,14 +128,14 @@ pub async fn replay(
 ) -> Result<(Conclusion, Usage)> {
     let began = Instant::now();
     experiment.validate()?;
-    let (mut manifest, fleet) = Manifest::with_fleet(experiment, &description, Profiles::load(&experiment.profiles)?);
-    let mut engine = Engine::new(experiment, engine::clients(&description, &fleet)?, fleet.availability().clone())?;
-    let dir = RunDir::create(destination, &experiment.name, &experiment.config_text)?;
-    manifest.device = "none (replay)".into();
-    manifest.write(&dir)?;
-    write_clients(&dir, &description, engine.clients(), &fleet)?;
+    let profiles = Profiles::load(&experiment.profiles)?;
+    let Setup { mut engine, fleet, mut manifest } = Setup::new(experiment, &description, profiles, false, began)?;
     let (mut meter, mut progress) = (Meter::new(engine.clients().len()), Progress::default());
-    let mut tables = Tables::create(&dir, description.client_ids)?;
+    let dir = RunDir::create(destination, &experiment.name, &experiment.config_text)?;
+    manifest.record.device = REPLAY_DEVICE.into();
+    manifest.write(&dir, &progress)?;
+    write_clients(&dir, &description, engine.clients(), &fleet)?;
+    let mut tables = Tables::open(&dir, description.client_ids, &engine.gauges(), &Marks::default())?;
 
     let rounds = async {
         loop {
@@ -140,7 +144,7 @@ pub async fn replay(
             }
             tokio::task::yield_now().await;
             let round = play(&mut engine, experiment.seed, progress.round + 1)?;
-            tables.write_round(&round)?;
+            tables.write_round(&round, &engine.gauges())?;
             meter.count(&round);
             progress.tally.count(&round);
             (progress.round, progress.clock) = (round.number, round.clock);
@@ -149,9 +153,9 @@ pub async fn replay(
     };
     let stop = Stop::of(cancel.run_until_cancelled(rounds).await);
     if stop.status() == Status::Finished {
-        tables.write_unfinished(&engine.in_flight())?;
+        tables.finish(&engine.in_flight())?;
     }
-    Ok((manifest.conclude(&dir, stop, progress, began)?, meter.finish(engine.clients())))
+    Ok((manifest.conclude(&dir, stop, progress), meter.finish(engine.clients())))
 }
 
 #[cfg(test)]
@@ -166,7 +170,7 @@ mod tests {
             Experiment { round: toml::from_str("participants = 2\novercommit = 2").unwrap(), ..Default::default() };
         let clients = [(1, 1.0), (1, 2.0), (1, 5.0), (1, 9.0), (0, 1.0)];
         let clients = clients.map(|(work, seconds)| Client::new(1, work, VirtualTime::from_seconds(seconds)));
-        let mut engine = Engine::new(&experiment, clients.into(), Availability::always().into()).unwrap();
+        let mut engine = Engine::new(&experiment, clients.into(), &[], Availability::always().into()).unwrap();
         let mut meter = Meter::new(5);
         (1..=3).for_each(|number| meter.count(&play(&mut engine, 0, number).unwrap()));
         let usage = meter.finish(&clients);

@@ -4,11 +4,13 @@
 
 mod messages;
 mod packed;
+mod token;
 mod tree;
 mod wire;
 
-pub use messages::{Constant, Description, Job, Load, Report, Summary, TensorInfo, ToAggregator, ToLearner};
+pub use messages::{Constant, Description, Hello, Job, Load, Report, Summary, TensorInfo, ToAggregator, ToLearner};
 pub use packed::Packed;
+pub use token::{Side, TOKEN_VARIABLE, Token, nonce};
 pub use tree::{Added, SumTree};
 pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, Receiver, Sender, encode, split};
 
@@ -18,6 +20,8 @@ use std::time::Duration;
 pub const VERSION: u32 = 2;
 /// How often a learner says that it is alive, busy or not.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// The environment variable that tells a learner which of the aggregator's own it is, for [`Hello::slot`].
+pub const SLOT_VARIABLE: &str = "FEDCLOCK_SLOT";
 
 pub const MAX_CLIENTS: usize = 10_000_000;
 pub const MAX_PARAMETERS: usize = 250_000_000;

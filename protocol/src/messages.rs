@@ -7,6 +7,14 @@ use std::sync::Arc;
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ToLearner {
+    /// The answer to `Hello`.
+    Challenge {
+        nonce: Packed<u8>,
+    },
+    /// The learner's proof was right, and this is the aggregator's for the learner's nonce.
+    Welcome {
+        proof: Packed<u8>,
+    },
     /// The seed and the `[data]`, `[model]` and `[client]` sections, as TOML.
     Setup {
         settings: String,
@@ -44,9 +52,10 @@ pub enum ToLearner {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ToAggregator {
-    Hello {
-        protocol: u32,
-        pid: u32,
+    Hello(Hello),
+    /// The answer to `Challenge`.
+    Proof {
+        proof: Packed<u8>,
     },
     Ready(Summary),
     Described(Box<Description>),
@@ -69,12 +78,25 @@ pub enum ToAggregator {
     Probed {
         losses: Packed<f32>,
     },
-    Alive,
-    /// The learner gives up. `bad_input` says that the config or a file is at fault.
+    Alive(Load),
+    /// The learner gives up. `bad_input` says that the config, a file or the user's code is at fault, so that
+    /// another learner would fail too.
     Failed {
         bad_input: bool,
         message: String,
     },
+}
+
+/// A learner's first words. Missing fields get defaults, so that a learner of any version hears why it is refused.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hello {
+    pub protocol: u32,
+    pub host: String,
+    pub pid: u32,
+    /// Its position among the learners that the aggregator started, if it is one of them.
+    pub slot: Option<usize>,
+    pub nonce: Packed<u8>,
 }
 
 /// What a learner has loaded, short enough to check before any large frame is allowed.

@@ -1,6 +1,6 @@
 //! Pisces: take the clients with the most loss, marked down for how stale their updates have been.
 
-use crate::{Client, ClientId, Feedback, Outcome, Request, Rng, Sampler, draw};
+use crate::{Client, ClientId, Feedback, Outcome, Request, Result, Rng, Sampler, draw, state};
 use fedclock_base::{Invalid, check};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -80,5 +80,18 @@ impl Sampler for Pisces {
             let mean = stalenesses.iter().map(|&s| f64::from(s)).sum::<f64>() / stalenesses.len() as f64;
             self.scores[client.index()] = Some(*quality / (1.0 + mean).sqrt());
         }
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>> {
+        state::pack(&(&self.scores, &self.heard))
+    }
+
+    fn restore(&mut self, bytes: &[u8]) -> Result<()> {
+        (self.scores, self.heard) = state::unpack(bytes)?;
+        Ok(())
+    }
+
+    fn gauges(&self) -> Vec<(&'static str, f64)> {
+        vec![("explored", self.heard.len() as f64)]
     }
 }

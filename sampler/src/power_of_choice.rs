@@ -1,6 +1,6 @@
 //! Power-of-choice: out of candidates drawn by data size, take those on which the model does worst.
 
-use crate::{Client, ClientId, Feedback, Request, Rng, Sampler, draw};
+use crate::{Client, ClientId, Feedback, Request, Result, Rng, Sampler, draw, state};
 use fedclock_base::{Invalid, check};
 use serde::{Deserialize, Serialize};
 
@@ -72,5 +72,14 @@ impl Sampler for PowerOfChoice {
             let reported = &mut self.reported[entry.client.index()];
             *reported = entry.loss.unwrap_or(*reported);
         }
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>> {
+        state::pack(&self.reported)
+    }
+
+    fn restore(&mut self, bytes: &[u8]) -> Result<()> {
+        self.reported = state::unpack(bytes)?;
+        Ok(())
     }
 }

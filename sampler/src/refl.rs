@@ -1,6 +1,6 @@
 //! REFL: prefer clients that can finish now but will soon be offline, and rest them afterwards.
 
-use crate::{Client, ClientId, Request, Rng, Sampler, VirtualTime, draw};
+use crate::{Client, ClientId, Request, Result, Rng, Sampler, VirtualTime, draw, state};
 use serde::{Deserialize, Serialize};
 
 /// The `[sampler.refl]` section.
@@ -48,5 +48,14 @@ impl Sampler for Refl {
         picked.extend(draw::uniform(&others, request.count - picked.len(), rng));
         picked.iter().for_each(|client| self.resting_through[client.index()] = request.round.saturating_add(self.rest));
         picked
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>> {
+        state::pack(&(&self.resting_through, &self.expected))
+    }
+
+    fn restore(&mut self, bytes: &[u8]) -> Result<()> {
+        (self.resting_through, self.expected) = state::unpack(bytes)?;
+        Ok(())
     }
 }

@@ -4,7 +4,8 @@ mod trial;
 
 use crate::cli::BenchArgs;
 use crate::progress::{aligned, note};
-use crate::run::{block_on, destination, on_signal};
+use crate::run::destination;
+use crate::runtime::{block_on, on_signal};
 use fedclock_base::{Error, Machine, Purpose, Result, cores, stream};
 use rand::RngExt;
 use serde::Serialize;

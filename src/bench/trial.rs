@@ -2,7 +2,6 @@
 
 use crate::cli::{Mode, Workload};
 use crate::config::Config;
-use crate::run::local_learners;
 use clap::ValueEnum;
 use fedclock_aggregator::{Destination, Event, Progress, Stop};
 use fedclock_base::{Error, Result};
@@ -112,7 +111,7 @@ impl Case {
             }
             _ => {}
         };
-        let learners = local_learners(Some(self.learners), None, setup.gpus, 0)?;
+        let learners = crate::learners::local(Some(self.learners), None, setup.gpus, 0)?;
         let destination = Destination::Exactly(folder.path().into());
         let stop = fedclock_aggregator::run(&experiment, learners, &destination, &enough, observe).await?.stop;
         if stop != Stop::Cancelled || cancel.is_cancelled() {

@@ -1,5 +1,6 @@
 //! The `fedclock` binary, driven as a user would drive it.
 
+mod access;
 mod bad_input;
 mod compare;
 mod datasets;
@@ -8,12 +9,15 @@ mod import;
 mod learners;
 mod passport;
 mod plot;
+mod process;
 mod profiles;
 mod python;
 mod pytorch;
+mod resume;
 mod runs;
 mod scale;
 mod shipped;
+mod slurm;
 mod view;
 
 use std::collections::BTreeMap;

@@ -123,3 +123,13 @@ fn a_diverged_run_says_so_and_keeps_its_history() {
         "the test loss is not finite",
     );
 }
+
+#[test]
+fn init_writes_a_config_that_learns_and_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.ok("init").contains("fedclock run fedclock.toml"));
+    sandbox.ok("run fedclock.toml --out a");
+    assert!(sandbox.perf("a", "top_1")[20] > 80.0, "{:?}", sandbox.perf("a", "top_1"));
+    sandbox.fails("init small.toml", 2, "exists already");
+    assert_eq!(sandbox.read("small.toml"), crate::SMALL.as_bytes());
+}

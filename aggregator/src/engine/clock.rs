@@ -134,7 +134,7 @@ impl Engine {
         if available.is_empty() {
             return Ok(Vec::new());
         }
-        let request = Request::new(self.round, count, available, self.flights.is_empty());
+        let request = Request::new(self.head_start + self.round, count, available, self.flights.is_empty());
         let request = request.at(self.now, self.last_duration, online_until).replacing(self.config.is_async());
         // Each selection of a round has two streams: one for asking and one for picking.
         let rng =
@@ -142,6 +142,7 @@ impl Engine {
         let losses = std::mem::take(&mut self.open.losses);
         if losses.is_empty() {
             let asked = self.sampler.wants_losses(&request, &mut rng(1));
+            self.sampler.take_failure().map(Halt::Failed).map_or(Ok(()), Err)?;
             if asked.iter().any(|client| available.binary_search(client).is_err()) {
                 return Err(self.fail("the sampler asked for the loss of an unavailable client"));
             } else if !asked.is_empty() {
@@ -149,6 +150,7 @@ impl Engine {
             }
         }
         let mut picked = self.sampler.select(&request.with_losses(&losses), &mut rng(0));
+        self.sampler.take_failure().map(Halt::Failed).map_or(Ok(()), Err)?;
         self.open.selections += 1;
         picked.sort_unstable();
         let in_number = (usize::from(request.must_pick)..=count).contains(&picked.len());

@@ -7,10 +7,12 @@
 mod clock;
 mod config;
 mod roster;
+mod state;
 #[cfg(test)]
 mod tests;
 
 pub use config::RoundConfig;
+pub(crate) use state::{EngineState, SamplerState};
 
 use crate::Experiment;
 use crate::optimizer::Weighting;
@@ -22,11 +24,12 @@ use fedclock_protocol::{Description, Report};
 use fedclock_sampler::{Client, Feedback, Outcome, Sampler};
 use rand_distr::{Distribution, StandardNormal};
 use roster::Roster;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// One piece of work that a client was given.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub(crate) client: ClientId,
     /// How often the client was launched before.
@@ -38,15 +41,16 @@ pub(crate) struct Launch {
 }
 
 /// An accepted update, and what its delta counts in the round's sum.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Update {
     pub(crate) launch: Launch,
     pub(crate) weight: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) launch: Launch,
+    #[serde(with = "state::OutcomeName")]
     pub(crate) outcome: Outcome,
     /// What the sampler was told.
     pub(crate) utility: Option<f64>,
@@ -67,7 +71,7 @@ impl Ending {
 }
 
 /// The round that the clock is in.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Open {
     opened: VirtualTime,
     sampled: usize,
@@ -79,6 +83,7 @@ struct Open {
 }
 
 /// What the engine needs next.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Step {
     /// The current model's loss on each of these clients, through [`Engine::answer`].
     Losses(Vec<ClientId>),
@@ -86,6 +91,7 @@ pub(crate) enum Step {
 }
 
 /// A round whose clock has run, waiting for its updates to be computed.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Scheduled {
     /// In order of launch round, then client.
     pub(crate) updates: Vec<Update>,
@@ -116,6 +122,9 @@ pub(crate) struct Engine {
     launches: Vec<u32>,
     roster: Roster,
     sampler: Box<dyn Sampler>,
+    policy: &'static str,
+    /// The rounds that the sampler saw in earlier runs. Its round numbers go on from them.
+    head_start: u32,
     /// The round that is open, from 1.
     round: u32,
     open: Open,
@@ -134,7 +143,12 @@ pub(crate) fn clients(description: &Description, fleet: &Fleet) -> Result<Vec<Cl
 }
 
 impl Engine {
-    pub(crate) fn new(experiment: &Experiment, clients: Vec<Client>, availability: Arc<Availability>) -> Result<Self> {
+    pub(crate) fn new(
+        experiment: &Experiment,
+        clients: Vec<Client>,
+        names: &[String],
+        availability: Arc<Availability>,
+    ) -> Result<Self> {
         let mut eligible = (0..).zip(&clients).filter(|(_, client)| client.eligible());
         let comes_online = |(id, _)| {
             let presence = availability.at(ClientId(id), VirtualTime::ZERO);
@@ -150,7 +164,12 @@ impl Engine {
             seed: experiment.seed,
             launches: vec![0; clients.len()],
             roster: Roster::new(&clients, availability),
-            sampler: experiment.sampler.start(&clients, &[], experiment.seed)?,
+            sampler: match &experiment.own_policy {
+                Some(policy) => (policy.build)(&clients),
+                None => experiment.sampler.start(&clients, names, experiment.seed)?,
+            },
+            policy: experiment.policy_name(),
+            head_start: 0,
             round: 1,
             open: Open::default(),
             last_duration: VirtualTime::ZERO,
@@ -163,6 +182,10 @@ impl Engine {
 
     pub(crate) fn clients(&self) -> &[Client] {
         &self.clients
+    }
+
+    pub(crate) fn gauges(&self) -> Vec<(&'static str, f64)> {
+        self.sampler.gauges()
     }
 
     /// The work that is still running, in order of launch round, then client.
@@ -213,7 +236,7 @@ impl Engine {
     }
 
     /// Closes the round with one report for each of its updates, `None` where it diverged, and tells the sampler.
-    pub(crate) fn settle(&mut self, scheduled: Scheduled, reports: &[Option<Report>]) -> Round {
+    pub(crate) fn settle(&mut self, scheduled: Scheduled, reports: &[Option<Report>]) -> Result<Round> {
         let Scheduled { updates, opened, sampled, discarded: mut endings } = scheduled;
         assert_eq!(updates.len(), reports.len());
         let (mut divisor, mut loss, mut samples) = (0.0, 0.0, 0.0);
@@ -236,11 +259,12 @@ impl Engine {
         let feedback = endings.iter().map(|e| {
             Feedback::new(e.launch.client, e.outcome, e.utility, self.round - e.launch.round).with_loss(e.loss)
         });
-        self.sampler.observe(self.round, &feedback.collect::<Vec<_>>());
+        self.sampler.observe(self.head_start + self.round, &feedback.collect::<Vec<_>>());
+        self.sampler.take_failure().map_or(Ok(()), Err)?;
         let train_loss = (samples > 0.0).then(|| loss / samples);
         let number = self.round;
         (self.round, self.last_duration) = (number + 1, self.now - opened);
-        Round { number, clock: self.now, duration: self.last_duration, sampled, endings, divisor, train_loss }
+        Ok(Round { number, clock: self.now, duration: self.last_duration, sampled, endings, divisor, train_loss })
     }
 
     fn add_noise(&self, endings: &mut [Ending]) {

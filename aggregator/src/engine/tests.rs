@@ -13,7 +13,7 @@ fn engine_with(round: &str, sampler: &str, durations: &[f64], availability: Avai
     let round = toml::from_str(&round.replace(", ", "\n")).unwrap();
     let experiment = Experiment { round, sampler: toml::from_str(sampler).unwrap(), ..Default::default() };
     let clients = (1..).zip(durations).map(|(i, &duration)| Client::new(10 * i, 10 * i, seconds(duration))).collect();
-    Engine::new(&experiment, clients, availability.into())
+    Engine::new(&experiment, clients, &[], availability.into())
 }
 
 fn engine(round: &str, durations: &[f64]) -> Engine {
@@ -46,7 +46,7 @@ fn play(engine: &mut Engine) -> Round {
     let scheduled = schedule(engine);
     let report = |id: f64| Some(Report { loss: id, utility: 100.0 * (id + 1.0) });
     let reports: Vec<_> = scheduled.updates.iter().map(|update| report(update.launch.client.0.into())).collect();
-    engine.settle(scheduled, &reports)
+    engine.settle(scheduled, &reports).unwrap()
 }
 
 /// Checks rounds written as "clock, +launched, then endings": `b1` is client b aggregated at staleness 1, `b!` is
@@ -198,7 +198,7 @@ fn equal_deltas_at_staleness_0_and_3_count_as_the_formula_says() {
         let scheduled = schedule(&mut engine);
         assert!(scheduled.updates.iter().map(|u| (u.launch.round, u.weight)).eq([(1, 20.0 * 0.5), (4, 10.0)]));
         let reports = [4.0, 1.0].map(|loss| Some(Report { loss, utility: 1.0 }));
-        let round = engine.settle(scheduled, &reports);
+        let round = engine.settle(scheduled, &reports).unwrap();
         assert_eq!((round.divisor, round.train_loss), (divisor, Some(3.0)));
     }
 }
@@ -208,7 +208,7 @@ fn a_diverged_update_has_no_weight_and_the_pruned_get_the_mean_utility() {
     let mut engine = engine("participants = 3", &[1.0, 2.0, 3.0, 4.0]);
     let scheduled = schedule(&mut engine);
     let report = |utility| Some(Report { loss: 1.0, utility });
-    let round = engine.settle(scheduled, &[report(2.0), None, report(6.0)]);
+    let round = engine.settle(scheduled, &[report(2.0), None, report(6.0)]).unwrap();
     let expected = [("aggregated", Some(2.0)), ("diverged", None), ("aggregated", Some(6.0)), ("pruned", Some(4.0))];
     assert!(round.endings.iter().map(|e| (e.outcome.name(), e.utility)).eq(expected) && round.divisor == 40.0);
 }

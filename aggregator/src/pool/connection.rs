@@ -1,149 +1,224 @@
-//! One learner's socket: the handshake, then frames out and events in.
+//! Learners' sockets: the handshake, then frames out and events in.
 
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{
-    Frame, HEARTBEAT, MAX_CLIENTS, MAX_PARAMETERS, MAX_TEST_SAMPLES, Receiver, Sender, Summary, ToAggregator,
-    ToLearner, VERSION, encode, split,
+    Frame, HANDSHAKE_FRAME_BYTES, HEARTBEAT, Hello, Load, MAX_CLIENTS, MAX_CONSTANT_BYTES, MAX_PARAMETERS,
+    MAX_TEST_SAMPLES, Receiver, Sender, Side, Summary, ToAggregator, ToLearner, Token, VERSION, encode, nonce, split,
 };
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
 
 /// A learner is dead after this many heartbeats' worth of silence.
 const SILENT_BEATS: u32 = 15;
+/// What a connection may take before it has proved the token: time for each of its two messages, and bytes.
+const STRANGER_WAIT: Duration = Duration::from_secs(10);
+const STRANGER_FRAME_BYTES: usize = 4 << 10;
+/// The most such connections. A new one pushes out the oldest, so idle ones cannot keep a learner out.
+const MAX_STRANGERS: usize = 256;
+const MAX_LEARNERS: usize = 1024;
 
-/// Connections are numbered in the order that they came.
+/// Learners are numbered from 1, in the order that they came.
 pub(super) type LearnerId = u64;
 
+pub(super) struct Identity {
+    pub(super) id: LearnerId,
+    /// For messages: its host and process.
+    pub(super) name: String,
+    pub(super) host: String,
+    pub(super) slot: Option<usize>,
+}
+
+pub(super) struct Reply {
+    pub(super) id: LearnerId,
+    pub(super) message: ToAggregator,
+    pub(super) at: Instant,
+    pub(super) bytes: u64,
+}
+
 pub(super) enum Event {
-    /// It has said hello and is loading the data.
-    Loading(LearnerId),
-    Ready {
-        id: LearnerId,
-        name: String,
-        summary: Summary,
-        outbox: UnboundedSender<Frame>,
-    },
-    Reply {
-        id: LearnerId,
-        message: ToAggregator,
-        at: Instant,
-        bytes: u64,
-    },
-    Left {
-        id: LearnerId,
-        name: String,
-        error: Error,
-    },
-    /// A local learner process has ended, in this way.
-    Exited(String),
+    /// It has proved the token and is loading the data.
+    Loading(Identity),
+    Ready(LearnerId, Summary, UnboundedSender<Frame>),
+    Reply(Reply),
+    Alive(LearnerId, Load),
+    /// It said why it gives up.
+    Failed(LearnerId, Error),
+    Lost(LearnerId, String),
+    /// The process in this slot has ended in this way, and is not started again.
+    Exited(usize, String),
+}
+
+struct Connection {
+    sender: Sender<TcpStream>,
+    receiver: Receiver<TcpStream>,
+    address: SocketAddr,
 }
 
 /// Serves every connection until this future is dropped.
-pub(super) async fn accept(listener: TcpListener, setup: Frame, events: UnboundedSender<Event>) {
-    let mut connections = JoinSet::new();
-    for id in 0.. {
-        match listener.accept().await {
-            Ok((stream, address)) => {
-                drop(connections.spawn(serve(id, address.to_string(), stream, setup.clone(), events.clone())))
+pub(super) async fn accept(listener: TcpListener, token: Token, setup: Frame, events: UnboundedSender<Event>) {
+    let (mut greetings, mut learners) = (JoinSet::new(), JoinSet::new());
+    let (mut strangers, mut id) = (VecDeque::<AbortHandle>::new(), 0);
+    loop {
+        tokio::select! {
+            biased;
+            Some(greeted) = greetings.join_next() => {
+                let Ok(Some((mut connection, hello))) = greeted else { continue };
+                while learners.try_join_next().is_some() {}
+                if learners.len() < MAX_LEARNERS {
+                    id += 1;
+                    learners.spawn(serve(connection, hello, id, setup.clone(), events.clone()));
+                } else {
+                    connection.refuse(format!("the run has its limit of {MAX_LEARNERS} learners")).await;
+                }
             }
-            Err(cause) => {
-                tracing::warn!("cannot accept a learner: {cause}");
-                tokio::time::sleep(HEARTBEAT).await;
+            accepted = listener.accept() => match accepted {
+                Ok((stream, address)) => {
+                    strangers.retain(|stranger| !stranger.is_finished());
+                    strangers.push_back(greetings.spawn(greet(stream, address, token.clone())));
+                    if strangers.len() > MAX_STRANGERS {
+                        strangers.pop_front().inspect(|oldest| oldest.abort());
+                    }
+                }
+                Err(cause) => {
+                    tracing::warn!("cannot accept a learner: {cause}");
+                    tokio::time::sleep(HEARTBEAT).await;
+                }
             }
         }
-        while connections.try_join_next().is_some() {}
     }
 }
 
-async fn serve(id: LearnerId, address: String, stream: TcpStream, setup: Frame, events: UnboundedSender<Event>) {
+/// Returns the connection if it is a learner of this protocol that knows the token.
+async fn greet(stream: TcpStream, address: SocketAddr, token: Token) -> Option<(Connection, Hello)> {
     // Without this a short request could wait for an acknowledgement, which costs only time.
     let _ = stream.set_nodelay(true);
-    let (mut sender, mut receiver) = split(stream);
-    let name = match next(&mut receiver).await {
-        Ok(ToAggregator::Hello { protocol: VERSION, pid }) => format!("learner at {address} (process {pid})"),
-        Ok(ToAggregator::Hello { protocol, .. }) => {
-            let reason =
-                format!("the learner speaks protocol {protocol} and the aggregator {VERSION}; use one build for both");
-            tracing::warn!("refused {address}: {reason}");
-            return drop(sender.send(&encode(&ToLearner::Refused { reason })).await);
-        }
-        _ => return tracing::warn!("ignored a connection from {address}, which is not a learner"),
+    let (sender, mut receiver) = split(stream);
+    receiver.allow_frames_of(STRANGER_FRAME_BYTES);
+    let mut connection = Connection { sender, receiver, address };
+    let Ok(Ok(ToAggregator::Hello(hello))) = timeout(STRANGER_WAIT, connection.receiver.receive()).await else {
+        tracing::warn!("ignored a connection from {address}, which is not a learner");
+        return None;
     };
-    // Sending an event fails only once the pool has gone, and this task goes with it.
-    let _ = events.send(Event::Loading(id));
-    let Err(error) = converse(id, &name, (&mut sender, &mut receiver), &setup, &events).await;
-    let _ = events.send(Event::Left { id, name, error });
+    if hello.protocol != VERSION {
+        let theirs = hello.protocol;
+        let reason =
+            format!("the learner speaks protocol {theirs} and the aggregator {VERSION}; use one build for both");
+        connection.refuse(reason).await;
+        return None;
+    }
+    let challenge = nonce().ok()?;
+    connection.sender.send(&encode(&ToLearner::Challenge { nonce: challenge.clone() })).await.ok()?;
+    match timeout(STRANGER_WAIT, connection.receiver.receive()).await.ok()? {
+        Ok(ToAggregator::Proof { proof }) if token.accepts(Side::Learner, &challenge, &proof) => {
+            let welcome = ToLearner::Welcome { proof: token.prove(Side::Aggregator, &hello.nonce) };
+            connection.sender.send(&encode(&welcome)).await.ok()?;
+            connection.receiver.allow_frames_of(HANDSHAKE_FRAME_BYTES);
+            Some((connection, hello))
+        }
+        _ => {
+            connection.refuse("the token is wrong; give the learner the aggregator's token".into()).await;
+            None
+        }
+    }
 }
 
-async fn converse(
-    id: LearnerId,
-    name: &str,
-    (sender, receiver): (&mut Sender<TcpStream>, &mut Receiver<TcpStream>),
-    setup: &Frame,
-    events: &UnboundedSender<Event>,
-) -> Result<std::convert::Infallible> {
-    let broken = |cause: std::io::Error| Error::Run(cause.to_string());
-    sender.send(setup).await.map_err(broken)?;
-    let summary = match next(receiver).await? {
-        ToAggregator::Ready(summary) if within_limits(&summary) => summary,
-        _ => return Err(Error::Run("it did not report a workload within the limits".into())),
-    };
-    receiver.allow_frames_of(summary.frame_bytes());
-    let (outbox, mut frames) = mpsc::unbounded_channel();
-    let _ = events.send(Event::Ready { id, name: name.to_owned(), summary, outbox });
-    let writing = async {
-        while let Some(frame) = frames.recv().await {
-            sender.send(&frame).await.map_err(broken)?;
+async fn serve(mut connection: Connection, hello: Hello, id: LearnerId, setup: Frame, events: UnboundedSender<Event>) {
+    let host: String = hello.host.chars().filter(|c| !c.is_control()).take(64).collect();
+    let name = format!("learner on {host} at {} (process {})", connection.address, hello.pid);
+    // Sending an event fails only once the pool has gone, and this task goes with it.
+    let _ = events.send(Event::Loading(Identity { id, name, host, slot: hello.slot }));
+    let Err(farewell) = connection.converse(id, &setup, &events).await;
+    let _ = events.send(farewell);
+}
+
+impl Connection {
+    async fn refuse(&mut self, reason: String) {
+        tracing::warn!("refused {}: {reason}", self.address);
+        let _ = self.sender.send(&encode(&ToLearner::Refused { reason })).await;
+    }
+
+    /// Ends with the event that says why.
+    async fn converse(
+        &mut self,
+        id: LearnerId,
+        setup: &Frame,
+        events: &UnboundedSender<Event>,
+    ) -> Result<Infallible, Event> {
+        let broken = |cause: std::io::Error| Event::Lost(id, cause.to_string());
+        self.sender.send(setup).await.map_err(broken)?;
+        let summary = match next(&mut self.receiver, id, events).await?.message {
+            ToAggregator::Ready(summary) if within_limits(&summary) => summary,
+            _ => {
+                let reason = "it did not report a workload within the limits";
+                self.refuse(reason.into()).await;
+                return Err(Event::Lost(id, reason.into()));
+            }
+        };
+        self.receiver.allow_frames_of(summary.frame_bytes());
+        let (outbox, mut frames) = mpsc::unbounded_channel();
+        let _ = events.send(Event::Ready(id, summary, outbox));
+        let writing = async {
+            while let Some(frame) = frames.recv().await {
+                self.sender.send(&frame).await.map_err(broken)?;
+            }
+            Err(Event::Lost(id, "it was dismissed".into()))
+        };
+        let reading = async {
+            loop {
+                let _ = events.send(Event::Reply(next(&mut self.receiver, id, events).await?));
+            }
+        };
+        tokio::select! {
+            biased;
+            farewell = reading => farewell,
+            farewell = writing => farewell,
         }
-        Err(Error::Run("it was dismissed".into()))
-    };
-    let reading = async {
-        loop {
-            let before = receiver.bytes_received();
-            let message = next(receiver).await?;
-            let _ = events.send(Event::Reply {
-                id,
-                message,
-                at: Instant::now(),
-                bytes: receiver.bytes_received() - before,
-            });
-        }
-    };
-    tokio::select! {
-        biased;
-        error = reading => error,
-        error = writing => error,
     }
 }
 
 fn within_limits(summary: &Summary) -> bool {
     [
-        (summary.clients, MAX_CLIENTS),
-        (summary.parameters, MAX_PARAMETERS),
-        (summary.test_samples, MAX_TEST_SAMPLES),
-        (summary.width, 1 << 20),
+        (summary.clients, 1..=MAX_CLIENTS),
+        (summary.parameters, 1..=MAX_PARAMETERS),
+        (summary.test_samples, 1..=MAX_TEST_SAMPLES),
+        (summary.constant_bytes, 0..=MAX_CONSTANT_BYTES),
+        (summary.width, 1..=1 << 20),
     ]
     .into_iter()
-    .all(|(value, limit)| (1..=limit).contains(&(value as usize)))
+    .all(|(value, limits)| limits.contains(&(value as usize)))
 }
 
 /// The next message that is not a heartbeat.
 ///
 /// Silence is counted in waits, not by the clock, so that suspending the aggregator does not kill its learners.
-async fn next(receiver: &mut Receiver<TcpStream>) -> Result<ToAggregator> {
+async fn next(
+    receiver: &mut Receiver<TcpStream>,
+    id: LearnerId,
+    events: &UnboundedSender<Event>,
+) -> Result<Reply, Event> {
     let mut silent = 0;
     while silent < SILENT_BEATS {
-        let before = receiver.bytes_pending();
-        match tokio::time::timeout(HEARTBEAT, receiver.receive()).await {
-            Ok(Ok(ToAggregator::Alive)) => silent = 0,
-            Ok(Ok(ToAggregator::Failed { bad_input: true, message })) => return Err(Error::Input(message)),
-            Ok(Ok(ToAggregator::Failed { message, .. })) => return Err(Error::Run(message)),
-            Ok(Ok(message)) => return Ok(message),
-            Ok(Err(cause)) => return Err(Error::Run(cause.to_string())),
-            Err(_) => silent = if receiver.bytes_pending() == before { silent + 1 } else { 0 },
+        let (received, pending) = (receiver.bytes_received(), receiver.bytes_pending());
+        match timeout(HEARTBEAT, receiver.receive()).await {
+            Ok(Ok(ToAggregator::Alive(load))) => {
+                silent = 0;
+                let _ = events.send(Event::Alive(id, load));
+            }
+            Ok(Ok(ToAggregator::Failed { bad_input, message })) => {
+                return Err(Event::Failed(id, if bad_input { Error::Input(message) } else { Error::Run(message) }));
+            }
+            Ok(Ok(message)) => {
+                return Ok(Reply { id, message, at: Instant::now(), bytes: receiver.bytes_received() - received });
+            }
+            Ok(Err(cause)) => return Err(Event::Lost(id, cause.to_string())),
+            Err(_) => silent = if receiver.bytes_pending() == pending { silent + 1 } else { 0 },
         }
     }
-    Err(Error::Run(format!("it was silent for {} s", (HEARTBEAT * SILENT_BEATS).as_secs())))
+    Err(Event::Lost(id, format!("it was silent for {} s", (HEARTBEAT * SILENT_BEATS).as_secs())))
 }

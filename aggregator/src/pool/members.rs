@@ -1,96 +1,90 @@
-//! Which learners there are: starting local ones, admitting those that agree, and noticing when none is left.
+//! Which learners there are: admitting those that agree, and noticing when none is left.
 
-use super::connection::{self, Event, LearnerId};
+use super::connection::{self, Event, Identity, LearnerId, Reply};
+use super::processes::Processes;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{Frame, Summary, ToAggregator, ToLearner, encode};
+use fedclock_protocol::{Frame, Load, Summary, ToLearner, Token, encode};
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 /// How long a run that has no learner waits for one to connect.
-const GRACE: Duration = Duration::from_secs(10);
-/// How long learners have to leave at the end.
-const FAREWELL: Duration = Duration::from_secs(3);
+const GRACE: Duration = Duration::from_secs(60);
+/// How long a run that has a learner waits for its others before it begins.
+const GATHERING: Duration = Duration::from_secs(10);
+/// How long learners have to hang up at the end.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Where a run's learners come from.
 pub struct Learners {
     listener: std::net::TcpListener,
+    token: Token,
     commands: Vec<Command>,
 }
 
 impl Learners {
-    /// Learners connect to `listener`. Each of `commands` starts one that the run watches and ends; with no commands
-    /// the run waits for learners started elsewhere.
-    pub fn new(listener: std::net::TcpListener, commands: Vec<Command>) -> Self {
-        Self { listener, commands }
+    /// Learners that know `token` connect to `listener`. Each of `commands` starts one, with the token in its
+    /// environment, that the run watches, restarts and ends. With no commands the run waits for learners started elsewhere.
+    pub fn new(listener: std::net::TcpListener, token: Token, commands: Vec<Command>) -> Self {
+        Self { listener, token, commands }
     }
 }
 
 pub(super) struct Member {
-    name: String,
+    identity: Identity,
     pub(super) width: usize,
     pub(super) outbox: UnboundedSender<Frame>,
     /// The live model versions that it has been sent.
     pub(super) versions: BTreeSet<u32>,
+    /// It has a request to answer, perhaps one that another learner has answered already.
+    pub(super) busy: bool,
+    /// The jobs and samples that it has trained since its last heartbeat.
+    pub(super) done: [u64; 2],
+    last_beat: Instant,
 }
 
-pub(super) struct Reply {
-    pub(super) id: LearnerId,
-    pub(super) message: ToAggregator,
-    pub(super) at: Instant,
-    pub(super) bytes: u64,
+/// What a learner did between two heartbeats.
+pub(crate) struct Beat {
+    pub(crate) at: Instant,
+    pub(crate) learner: LearnerId,
+    pub(crate) host: String,
+    pub(crate) jobs_per_s: f64,
+    pub(crate) samples_per_s: f64,
+    pub(crate) load: Load,
 }
 
 pub(super) struct Members {
     pub(super) ready: BTreeMap<LearnerId, Member>,
     /// What the first learner loaded, which every other must match.
     pub(super) summary: Option<Summary>,
-    loading: BTreeSet<LearnerId>,
-    /// The local processes that are running; `None` if learners are started elsewhere.
-    processes: Option<usize>,
-    last_loss: String,
+    pub(super) beats: Vec<Beat>,
+    loading: BTreeMap<LearnerId, Identity>,
+    processes: Processes,
+    started_elsewhere: bool,
+    last_loss: Option<String>,
     events: UnboundedReceiver<Event>,
-    /// Held for its drop, which closes every socket.
-    _listening: JoinSet<()>,
-    watchers: JoinSet<()>,
-    kill: CancellationToken,
+    /// Its drop closes every socket.
+    listening: JoinSet<()>,
 }
 
 impl Members {
-    pub(super) fn start(Learners { listener, commands }: Learners, settings: &str) -> Result<Self> {
+    pub(super) fn start(Learners { listener, token, commands }: Learners, settings: &str) -> Result<Self> {
         let (sender, events) = mpsc::unbounded_channel();
         let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
         let listener = listener.map_err(|cause| Error::Run(format!("cannot listen for learners: {cause}")))?;
-        let (mut listening, mut watchers, kill) = (JoinSet::new(), JoinSet::new(), CancellationToken::new());
+        let (started_elsewhere, processes) = (commands.is_empty(), Processes::start(commands, &token, &sender)?);
+        let mut listening = JoinSet::new();
         listening.spawn(connection::accept(
             listener,
+            token,
             encode(&ToLearner::Setup { settings: settings.into() }),
-            sender.clone(),
+            sender,
         ));
-        let processes = (!commands.is_empty()).then_some(commands.len());
-        for command in commands {
-            let mut command = tokio::process::Command::from(command);
-            // Ctrl-C is for the aggregator alone, which ends the learners in its own time.
-            #[cfg(unix)]
-            command.process_group(0);
-            let child = command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true).spawn();
-            let mut child = child.map_err(|cause| Error::Run(format!("cannot start a learner: {cause}")))?;
-            let (sender, kill) = (sender.clone(), kill.clone());
-            watchers.spawn(async move {
-                match kill.run_until_cancelled(child.wait()).await {
-                    Some(status) => {
-                        drop(sender.send(Event::Exited(status.map_or_else(|e| e.to_string(), |s| s.to_string()))))
-                    }
-                    None => drop(child.kill().await),
-                }
-            });
-        }
-        let (ready, loading, last_loss) = Default::default();
-        Ok(Self { ready, summary: None, loading, processes, last_loss, events, _listening: listening, watchers, kill })
+        let (ready, summary, beats, loading, last_loss) = Default::default();
+        Ok(Self { ready, summary, beats, loading, processes, started_elsewhere, last_loss, events, listening })
     }
 
     /// Waits for the first learner and for all local ones, so that the first rounds are not slower than the rest.
@@ -98,97 +92,111 @@ impl Members {
         while self.ready.is_empty() {
             self.next().await?;
         }
-        while self.ready.len() < self.processes.unwrap_or(0) {
-            match timeout(GRACE, self.next()).await {
-                Ok(reply) => drop(reply?),
-                Err(_) if self.loading.is_empty() => break,
-                Err(_) => {}
+        let gathering = async {
+            while self.ready.len() < self.processes.running() {
+                self.next().await?;
             }
-        }
+            Ok::<_, Error>(())
+        };
+        timeout(GATHERING, gathering).await.unwrap_or(Ok(()))?;
         Ok(self.summary.clone().expect("a learner has joined"))
     }
 
     /// Waits for anything to happen, and returns it if it is a member's reply. Fails if no learner can be expected.
     pub(super) async fn next(&mut self) -> Result<Option<Reply>> {
         let deserted = self.ready.is_empty() && self.loading.is_empty();
-        let event = match (deserted, self.processes) {
-            (true, Some(0)) => None,
-            (true, _) if self.processes.is_some() || self.summary.is_some() => {
-                timeout(GRACE, self.events.recv()).await.ok().flatten()
-            }
-            _ => self.events.recv().await,
+        let event = if !deserted || self.started_elsewhere && self.summary.is_none() {
+            self.events.recv().await
+        } else if self.started_elsewhere || self.processes.running() > 0 {
+            timeout(GRACE, self.events.recv()).await.ok().flatten()
+        } else {
+            None
         };
-        match event.ok_or_else(|| Error::Run(format!("no learner is left{}", self.last_loss)))? {
-            Event::Loading(id) => drop(self.loading.insert(id)),
-            Event::Ready { id, name, summary, outbox } => {
-                self.loading.remove(&id);
-                self.admit(
-                    id,
-                    Member { name, width: summary.width as usize, outbox, versions: BTreeSet::new() },
-                    summary,
-                );
+        let cause = || self.last_loss.as_ref().map_or(String::new(), |cause| format!("; the last one {cause}"));
+        match event.ok_or_else(|| Error::Run(format!("no learner is left{}", cause())))? {
+            Event::Loading(identity) => drop(self.loading.insert(identity.id, identity)),
+            Event::Ready(id, summary, outbox) => self.admit(id, summary, outbox),
+            Event::Reply(reply) => return Ok(self.ready.contains_key(&reply.id).then_some(reply)),
+            Event::Alive(id, load) => self.count_beat(id, load),
+            // A latecomer that cannot load the data is no reason to stop those that could.
+            Event::Failed(id, error @ Error::Input(_)) if self.summary.is_none() || self.ready.contains_key(&id) => {
+                self.ready.remove(&id);
+                return Err(error);
             }
-            Event::Reply { id, message, at, bytes } => {
-                return Ok(self.ready.contains_key(&id).then_some(Reply { id, message, at, bytes }));
-            }
-            Event::Left { error: error @ Error::Input(_), .. } if self.summary.is_none() => return Err(error),
-            Event::Left { id, name, error } => {
-                if self.loading.remove(&id) | self.ready.remove(&id).is_some() {
-                    self.note_loss(&name, &error.to_string());
-                }
-            }
-            Event::Exited(status) => {
-                self.processes = self.processes.map(|running| running - 1);
-                self.last_loss = format!("; the last one ended with {status}");
+            Event::Failed(id, error) => self.lose(id, &error.to_string()),
+            Event::Lost(id, cause) => self.lose(id, &cause),
+            Event::Exited(slot, status) => {
+                self.processes.forget(slot);
+                self.last_loss.get_or_insert(format!("ended with {status}"));
             }
         }
         Ok(None)
     }
 
-    fn admit(&mut self, id: LearnerId, member: Member, summary: Summary) {
-        let first = self.summary.get_or_insert_with(|| summary.clone());
+    fn admit(&mut self, id: LearnerId, summary: Summary, outbox: UnboundedSender<Frame>) {
+        let Some(identity) = self.loading.remove(&id) else { return };
+        let (first, width) = (self.summary.get_or_insert_with(|| summary.clone()), summary.width as usize);
         let reason = if summary.device != first.device {
-            format!("the run computes on {}, and {} would round differently", first.device, summary.device)
+            format!("the run computes on {:?}, and {:?} would round differently", first.device, summary.device)
         } else if (Summary { width: first.width, ..summary }) != *first {
             "the learner's data or initial model differs from the run's; give every learner the same files".into()
         } else {
-            tracing::info!("the {} joined", member.name);
-            return drop(self.ready.insert(id, member));
+            tracing::info!("the {} joined", identity.name);
+            let (versions, busy, done) = Default::default();
+            self.ready.insert(id, Member { identity, width, outbox, versions, busy, done, last_beat: Instant::now() });
+            return;
         };
-        tracing::warn!("refused the {}: {reason}", member.name);
-        let _ = member.outbox.send(encode(&ToLearner::Refused { reason }));
+        tracing::warn!("refused the {}: {reason}", identity.name);
+        let _ = outbox.send(encode(&ToLearner::Refused { reason }));
+    }
+
+    fn count_beat(&mut self, learner: LearnerId, load: Load) {
+        let Some(member) = self.ready.get_mut(&learner) else { return };
+        let at = Instant::now();
+        let seconds = (at - member.last_beat).as_secs_f64();
+        // Heartbeats that queued up while the aggregator was busy span no time.
+        if seconds > 0.1 {
+            member.last_beat = at;
+            let [jobs_per_s, samples_per_s] = std::mem::take(&mut member.done).map(|count| count as f64 / seconds);
+            self.beats.push(Beat { at, learner, host: member.identity.host.clone(), jobs_per_s, samples_per_s, load });
+        }
     }
 
     /// Drops a learner whose reply does not fit its request.
     pub(super) fn expel(&mut self, id: LearnerId) {
-        if let Some(member) = self.ready.remove(&id) {
-            self.note_loss(&member.name, "its reply did not fit the request");
+        let reason = "its reply did not fit the request";
+        if let Some(member) = self.ready.get(&id) {
+            let _ = member.outbox.send(encode(&ToLearner::Refused { reason: reason.into() }));
+        }
+        self.lose(id, reason);
+    }
+
+    fn lose(&mut self, id: LearnerId, cause: &str) {
+        let member = self.ready.remove(&id).map(|member| member.identity);
+        if let Some(Identity { name, slot, .. }) = member.or_else(|| self.loading.remove(&id)) {
+            tracing::warn!("lost the {name}: {cause}");
+            self.last_loss = Some(format!("was lost because {cause}"));
+            slot.inspect(|&slot| self.processes.lose(slot));
         }
     }
 
-    fn note_loss(&mut self, name: &str, cause: &str) {
-        tracing::warn!("lost the {name}: {cause}");
-        self.last_loss = format!("; the last one was lost because {cause}");
-    }
-
-    /// Tells the learners that the run is over, and returns once no local one is running.
-    pub(super) async fn dismiss(mut self) {
+    /// Returns once no local learner is running. Unless `for_good`, the others wait for the run to be resumed.
+    pub(super) async fn dismiss(mut self, for_good: bool) {
+        self.processes.wind_down();
         let stop = encode(&ToLearner::Stop);
+        self.ready.retain(|_, member| for_good || member.identity.slot.is_some());
         self.ready.values().for_each(|member| drop(member.outbox.send(stop.clone())));
         let leaving = async {
-            // Local learners get to exit by themselves, unless the run never began.
-            while (!self.ready.is_empty() || self.summary.is_some() && self.processes > Some(0))
+            while !self.ready.is_empty()
                 && let Some(event) = self.events.recv().await
             {
-                match event {
-                    Event::Left { id, .. } => drop(self.ready.remove(&id)),
-                    Event::Exited(_) => self.processes = self.processes.map(|running| running - 1),
-                    _ => {}
+                if let Event::Lost(id, _) | Event::Failed(id, _) = event {
+                    self.ready.remove(&id);
                 }
             }
         };
         let _ = timeout(FAREWELL, leaving).await;
-        self.kill.cancel();
-        self.watchers.join_all().await;
+        self.listening.shutdown().await;
+        self.processes.end(self.summary.is_some()).await;
     }
 }

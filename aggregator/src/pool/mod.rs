@@ -1,21 +1,23 @@
-//! The learners as one machine. Work goes out in aligned blocks to whoever is free, and a lost learner's block goes to
-//! another, so no result depends on who did what.
+//! The learners as one machine. No result depends on who did what.
 
 mod connection;
 mod members;
+mod processes;
+mod scatter;
 
+pub(crate) use members::Beat;
 pub use members::Learners;
 
+use crate::evaluation::Scores;
 use fedclock_base::{ClientId, Error, Result};
-use fedclock_protocol::{Description, Frame, Job, Packed, Report, SumTree, Summary, ToAggregator, ToLearner, encode};
-use members::{Members, Reply};
-use std::collections::{BTreeMap, BTreeSet};
+use fedclock_protocol::{
+    Description, EVALUATION_BATCH, Frame, Job, MAX_METRICS, Packed, Report, SumTree, Summary, ToAggregator, ToLearner,
+    encode,
+};
+use members::Members;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
-
-/// The most jobs in one request, which keeps its frame small.
-const MAX_BLOCK: usize = 1 << 16;
 
 /// What crossed the sockets.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,8 @@ pub(crate) struct Pool {
     members: Members,
     /// The live model versions, encoded.
     versions: BTreeMap<u32, Frame>,
+    /// The samples that each client processes, for the learners' throughput.
+    work: Vec<u32>,
     traffic: Traffic,
 }
 
@@ -41,12 +45,18 @@ impl Pool {
         Ok(Self {
             members: Members::start(learners, settings)?,
             versions: BTreeMap::new(),
+            work: Vec::new(),
             traffic: Traffic::default(),
         })
     }
 
-    pub(crate) async fn stop(self) {
-        self.members.dismiss().await;
+    /// Ends the local learners, and the others too if the run is over `for_good`.
+    pub(crate) async fn stop(self, for_good: bool) {
+        self.members.dismiss(for_good).await;
+    }
+
+    pub(crate) fn take_beats(&mut self) -> Vec<Beat> {
+        std::mem::take(&mut self.members.beats)
     }
 
     pub(crate) fn learners(&self) -> usize {
@@ -67,10 +77,10 @@ impl Pool {
             }
             _ => false,
         };
-        self.scatter(1, |_| ToLearner::Describe, accept).await?;
-        answer
-            .map(|description| (summary, description))
-            .ok_or_else(|| Error::Run("no learner described the data".into()))
+        self.scatter(1, 1, |_| ToLearner::Describe, accept).await?;
+        let description = answer.ok_or_else(|| Error::Run("no learner described the data".into()))?;
+        self.work.clone_from(&description.work.0);
+        Ok((summary, description))
     }
 
     /// Makes `weights` the model after round `version`, and forgets what no launch from round `oldest_launch` on needs.
@@ -79,6 +89,23 @@ impl Pool {
         self.versions.retain(|&kept, _| kept >= oldest);
         self.versions.insert(version, encode(&ToLearner::Model { version, oldest, weights: weights.clone() }));
         self.members.ready.values_mut().for_each(|member| member.versions.retain(|&kept| kept >= oldest));
+    }
+
+    /// The live model versions before the latest, for a checkpoint, and the latest one's number.
+    pub(crate) fn older_versions(&self) -> (Vec<(u32, Arc<Packed<f32>>)>, u32) {
+        let latest = self.version_for(u32::MAX);
+        let decode = |(_, frame): (_, &Frame)| match rmp_serde::from_slice(&frame.bytes()[4..]) {
+            Ok(ToLearner::Model { version, weights, .. }) => (version, weights),
+            _ => unreachable!("every version is a model message"),
+        };
+        (self.versions.range(..latest).map(decode).collect(), latest)
+    }
+
+    /// Takes back the versions of a checkpoint, oldest first.
+    pub(crate) fn restore(&mut self, versions: Vec<(u32, Arc<Packed<f32>>)>) {
+        let oldest = versions.first().map_or(0, |first| first.0);
+        let encoded = |(version, weights)| (version, encode(&ToLearner::Model { version, oldest, weights }));
+        self.versions = versions.into_iter().map(encoded).collect();
     }
 
     /// The model version that work launched in `round` starts from. A round with no update makes no version.
@@ -104,27 +131,30 @@ impl Pool {
             }
             _ => false,
         };
-        self.scatter(jobs.len(), |block| ToLearner::Train { jobs: jobs[block].to_vec() }, accept).await?;
+        self.scatter(jobs.len(), 1, |block| ToLearner::Train { jobs: jobs[block].to_vec() }, accept).await?;
         Ok((total.unwrap_or_default(), all))
     }
 
-    /// Each test sample's loss and rank under the latest model.
-    pub(crate) async fn evaluate(&mut self) -> Result<Vec<(f32, u8)>> {
+    /// The latest model's scores on the test samples, with this many of the user's own metrics.
+    pub(crate) async fn evaluate(&mut self, width: usize) -> Result<Scores> {
         let count = self.members.summary.as_ref().map_or(0, |summary| summary.test_samples as usize);
-        let (version, mut scores) = (self.version_for(u32::MAX), vec![(0.0, 0); count]);
+        let version = self.version_for(u32::MAX);
+        let mut all = Scores { losses: vec![0.0; count], ranks: vec![0; count], metrics: vec![0.0; count * width] };
         let request =
             |block: Range<usize>| ToLearner::Evaluate { version, start: block.start as u32, end: block.end as u32 };
         let accept = |block: Range<usize>, reply| match reply {
-            ToAggregator::Evaluated { losses, ranks, .. }
-                if losses.len() == block.len() && ranks.len() == block.len() =>
+            ToAggregator::Evaluated { losses, ranks, metrics }
+                if [losses.len(), ranks.len()] == [block.len(); 2] && metrics.len() == block.len() * width =>
             {
-                scores.splice(block, losses.0.into_iter().zip(ranks.0));
+                all.metrics[block.start * width..block.end * width].copy_from_slice(&metrics);
+                all.losses[block.clone()].copy_from_slice(&losses);
+                all.ranks[block].copy_from_slice(&ranks);
                 true
             }
             _ => false,
         };
-        self.scatter(count, request, accept).await?;
-        Ok(scores)
+        self.scatter(count, EVALUATION_BATCH, request, accept).await?;
+        Ok(all)
     }
 
     /// The latest model's loss on each client's own data.
@@ -139,77 +169,8 @@ impl Pool {
             }
             _ => false,
         };
-        self.scatter(clients.len(), request, accept).await?;
+        self.scatter(clients.len(), 1, request, accept).await?;
         Ok(all)
-    }
-
-    /// Covers `0..len` with requests, and passes each reply to `accept` until it has taken one for every block.
-    async fn scatter(
-        &mut self,
-        len: usize,
-        request: impl Fn(Range<usize>) -> ToLearner,
-        mut accept: impl FnMut(Range<usize>, ToAggregator) -> bool,
-    ) -> Result<()> {
-        let (blocks, mut next) = (SumTree::<()>::new(len), 0);
-        // Each busy learner's block, and when it last heard or said something.
-        let mut busy = BTreeMap::<_, (Range<usize>, Instant)>::new();
-        let mut orphans = Vec::new();
-        loop {
-            orphans
-                .extend(busy.extract_if(.., |id, _| !self.members.ready.contains_key(id)).map(|(_, (block, _))| block));
-            if next == len && busy.is_empty() && orphans.is_empty() {
-                return Ok(());
-            }
-            let widths: usize = self.members.ready.values().map(|member| member.width).sum();
-            for (&id, member) in &mut self.members.ready {
-                if busy.contains_key(&id) || next == len && orphans.is_empty() {
-                    continue;
-                }
-                // Each takes its share of what is left, so blocks shrink and the learners finish together.
-                let block = orphans.pop().unwrap_or_else(|| {
-                    let share = ((len - next) * member.width).div_ceil(widths).max(member.width.next_power_of_two());
-                    let block = blocks.block_from(next, share.min(MAX_BLOCK));
-                    next = block.end;
-                    block
-                });
-                let request = request(block.clone());
-                let missing = versions_of(&request).into_iter().filter(|&version| member.versions.insert(version));
-                for frame in missing.map(|version| self.versions[&version].clone()).chain([encode(&request)]) {
-                    self.traffic.bytes_sent += frame.bytes().len() as u64;
-                    // If the connection has gone, its farewell is on the way.
-                    let _ = member.outbox.send(frame);
-                }
-                busy.insert(id, (block, Instant::now()));
-            }
-            let Some(Reply { id, message, at, bytes }) = self.members.next().await? else { continue };
-            self.traffic.bytes_received += bytes;
-            let Some((block, since)) = busy.get_mut(&id) else {
-                self.members.expel(id);
-                continue;
-            };
-            let waited_s = at.saturating_duration_since(std::mem::replace(since, at)).as_secs_f64();
-            match message {
-                ToAggregator::Stored => {
-                    self.traffic.pulls_s.push(waited_s);
-                    continue;
-                }
-                ToAggregator::Trained { busy_s, .. } => self.traffic.pushes_s.push((waited_s - busy_s).max(0.0)),
-                _ => {}
-            }
-            if accept(block.clone(), message) {
-                busy.remove(&id);
-            } else {
-                self.members.expel(id);
-            }
-        }
-    }
-}
-
-fn versions_of(request: &ToLearner) -> BTreeSet<u32> {
-    match request {
-        ToLearner::Train { jobs } => jobs.iter().map(|job| job.version).collect(),
-        ToLearner::Evaluate { version, .. } | ToLearner::Probe { version, .. } => [*version].into(),
-        _ => BTreeSet::new(),
     }
 }
 
@@ -221,4 +182,5 @@ fn fits(description: &Description, summary: &Summary) -> bool {
         && [description.weights.len(), elements] == [parameters; 2]
         && [0, clients].contains(&description.divergence.len())
         && [0, summary.test_samples as usize].contains(&description.test_clients.len())
+        && description.metrics.len() <= MAX_METRICS
 }

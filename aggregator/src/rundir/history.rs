@@ -1,17 +1,27 @@
 use super::{HISTORY_JSON, HISTORY_PICKLE, RunDir};
 use crate::{Evaluation, Experiment};
 use fedclock_base::Result;
-use serde::Serialize;
+use fedclock_protocol::Description;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// The evaluations so far, as `training_perf.json` and as the pickle that Oort's plot script loads.
 pub(crate) struct History {
     labels: Labels,
-    points: Vec<Evaluation>,
+    pub(crate) points: Vec<Point>,
     /// How many of them are on disk, and when to write again.
     written: usize,
     due: Instant,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Point {
+    #[serde(flatten)]
+    pub(crate) evaluation: Evaluation,
+    /// A language model's perplexity, and the user's own metrics.
+    #[serde(flatten)]
+    pub(crate) extras: BTreeMap<String, f64>,
 }
 
 #[derive(Serialize)]
@@ -20,7 +30,7 @@ struct Labels {
     model: String,
     sample_mode: &'static str,
     gradient_policy: &'static str,
-    /// Oort's word for classification, which makes its script plot accuracy.
+    /// Oort's words: its script plots accuracy for `cv` and perplexity for `nlp`.
     task: &'static str,
 }
 
@@ -43,23 +53,32 @@ struct OortPoint {
 }
 
 impl History {
-    pub(crate) fn new(experiment: &Experiment) -> Self {
+    pub(crate) fn new(experiment: &Experiment, description: &Description) -> Self {
         let labels = Labels {
             data_set: experiment.data_set.clone(),
             model: experiment.model.clone(),
-            sample_mode: experiment.sampler.policy_name(),
+            sample_mode: experiment.policy_name(),
             gradient_policy: experiment.server.optimizer_name(),
-            task: "cv",
+            task: if description.is_language_model { "nlp" } else { "cv" },
         };
         Self { labels, points: Vec::new(), written: 0, due: Instant::now() }
     }
 
-    pub(crate) fn points(&self) -> &[Evaluation] {
-        &self.points
+    pub(crate) fn latest(&self) -> Option<Evaluation> {
+        self.points.last().map(|point| point.evaluation)
     }
 
-    pub(crate) fn push(&mut self, evaluation: Evaluation) {
-        self.points.push(evaluation);
+    /// The first of those with the highest top-1.
+    pub(crate) fn best(&self) -> Option<Evaluation> {
+        self.points
+            .iter()
+            .map(|point| point.evaluation)
+            .reduce(|best, next| if next.top_1 > best.top_1 { next } else { best })
+    }
+
+    pub(crate) fn push(&mut self, evaluation: Evaluation, metrics: impl Iterator<Item = (String, f64)>) {
+        let perplexity = (self.labels.task == "nlp").then(|| ("perplexity".into(), libm::exp(evaluation.loss)));
+        self.points.push(Point { evaluation, extras: perplexity.into_iter().chain(metrics).collect() });
     }
 
     /// Keeps the files fresh for readers. They are rewritten whole, so this waits long enough to cost at most 1%.
@@ -73,7 +92,8 @@ impl History {
     }
 
     pub(crate) fn write(&mut self, dir: &RunDir) -> Result<()> {
-        let point = |&Evaluation { round, clock, top_1, top_5, loss, .. }| {
+        let point = |point: &Point| {
+            let Evaluation { round, clock, top_1, top_5, loss, .. } = point.evaluation;
             (round, OortPoint { round, clock, top_1, top_5, loss })
         };
         let by_round: BTreeMap<u32, OortPoint> = self.points.iter().map(point).collect();

@@ -1,22 +1,62 @@
 use super::{MANIFEST, RunDir};
 use crate::{Conclusion, Experiment, Progress, Stop};
-use fedclock_base::{Input, Machine, Result};
-use fedclock_profiles::{Fleet, Profiles};
-use fedclock_protocol::Description;
-use serde::Serialize;
+use fedclock_base::{Error, Input, Machine, Result, read_input};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
 use std::time::Instant;
 
 /// The version of the run directory's formats.
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Status {
+    #[default]
     Running,
     Finished,
     Interrupted,
     Diverged,
     Failed,
+}
+
+/// The part of a manifest that a resumed run reads back.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) status: Status,
+    /// Why it stopped.
+    pub(crate) reason: Option<String>,
+    pub(crate) rounds: u32,
+    clock: f64,
+    /// Over all the times that it ran.
+    wall_s: f64,
+    #[serde(default)]
+    resumes: u32,
+    pub(crate) device: String,
+    pub(crate) learners: usize,
+    pub(crate) parameters: usize,
+    pub(crate) model_kbit: f64,
+    pub(crate) inputs: Vec<Input>,
+    /// What was different when it was resumed, if anything was.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) changes: Vec<String>,
+}
+
+impl Record {
+    /// `None` if the run was killed before it wrote one.
+    pub(crate) fn read(run: &Path) -> Result<Option<Self>> {
+        let path = run.join(MANIFEST);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let unreadable = |cause| Error::in_file(&path, format!("this is not a run's manifest: {cause}"));
+        let manifest: serde_json::Value = serde_json::from_slice(&read_input(&path, 64)?.0).map_err(unreadable)?;
+        match manifest["format"].as_u64() {
+            Some(format) if format > FORMAT.into() => {
+                Err(Error::in_file(&path, format!("this run has format {format}, which needs a newer fedclock")))
+            }
+            _ => serde_json::from_value(manifest).map(Some).map_err(unreadable),
+        }
+    }
 }
 
 /// What ran, on what, and how it ended.
@@ -25,61 +65,42 @@ pub(crate) struct Manifest {
     format: u32,
     name: String,
     seed: u64,
-    status: Status,
-    /// Why it stopped.
-    reason: Option<String>,
-    rounds: u32,
-    clock: f64,
-    wall_s: f64,
+    #[serde(flatten)]
+    pub(crate) record: Record,
     #[serde(flatten)]
     machine: Machine,
-    pub(crate) device: String,
-    pub(crate) learners: usize,
-    parameters: usize,
-    model_kbit: f64,
-    inputs: Vec<Input>,
+    /// When this process began, and the wall time of those before it.
+    #[serde(skip)]
+    began: (Instant, f64),
 }
 
 impl Manifest {
-    /// The manifest of a run that is starting, and the fleet that it records.
-    pub(crate) fn with_fleet(experiment: &Experiment, description: &Description, profiles: Profiles) -> (Self, Fleet) {
-        let (inputs, parameters) = ([&description.inputs, profiles.inputs()].concat(), description.weights.len());
-        let fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), parameters);
-        let manifest = Self {
-            format: FORMAT,
-            name: experiment.name.clone(),
-            seed: experiment.seed,
-            status: Status::Running,
-            reason: None,
-            rounds: 0,
-            clock: 0.0,
-            wall_s: 0.0,
-            machine: Machine::this(),
-            device: String::new(),
-            learners: 0,
-            parameters,
-            model_kbit: fleet.model_kbit(),
-            inputs,
-        };
-        (manifest, fleet)
+    pub(crate) fn new(experiment: &Experiment, began: Instant) -> Self {
+        let (name, seed) = (experiment.name.clone(), experiment.seed);
+        Self { format: FORMAT, name, seed, record: Record::default(), machine: Machine::this(), began: (began, 0.0) }
+    }
+
+    /// Counts on from the manifest of the run that this one resumes.
+    pub(crate) fn follow(&mut self, earlier: Record) {
+        (self.began.1, self.record.resumes, self.record.changes) =
+            (earlier.wall_s, earlier.resumes + 1, earlier.changes);
+    }
+
+    /// The run's wall time up to `moment`.
+    pub(crate) fn wall_s(&self, moment: Instant) -> f64 {
+        self.began.1 + (moment - self.began.0).as_secs_f64()
+    }
+
+    pub(crate) fn write(&mut self, dir: &RunDir, progress: &Progress) -> Result<()> {
+        (self.record.rounds, self.record.clock) = (progress.round, progress.clock.seconds());
+        self.record.wall_s = self.wall_s(Instant::now());
+        dir.replace(MANIFEST, serde_json::to_vec_pretty(self))
     }
 
     /// Records how the run ended.
-    pub(crate) fn conclude(
-        &mut self,
-        dir: &RunDir,
-        stop: Stop,
-        progress: Progress,
-        began: Instant,
-    ) -> Result<Conclusion> {
-        (self.status, self.reason) = (stop.status(), Some(stop.reason().to_owned()));
-        (self.rounds, self.clock, self.wall_s) =
-            (progress.round, progress.clock.seconds(), began.elapsed().as_secs_f64());
-        self.write(dir)?;
-        Ok(Conclusion { dir: dir.path().to_owned(), stop, progress, best: None, wall_s: self.wall_s })
-    }
-
-    pub(crate) fn write(&self, dir: &RunDir) -> Result<()> {
-        dir.replace(MANIFEST, serde_json::to_vec_pretty(self))
+    pub(crate) fn conclude(&mut self, dir: &RunDir, mut stop: Stop, progress: Progress) -> Conclusion {
+        (self.record.status, self.record.reason) = (stop.status(), Some(stop.reason().to_owned()));
+        stop.fail_if(self.write(dir, &progress));
+        Conclusion { dir: dir.path().to_owned(), stop, progress, best: None, wall_s: self.record.wall_s }
     }
 }

@@ -1,35 +1,56 @@
 //! The files of a run. `docs/runs.md` describes their formats.
 
+mod checkpoints;
 mod history;
 mod manifest;
+mod table;
 mod tables;
 
-pub(crate) use history::History;
-pub(crate) use manifest::{Manifest, Status};
-pub(crate) use tables::{Tables, TimingTable, write_clients};
+pub(crate) use checkpoints::Checkpoints;
+pub(crate) use history::{History, Point};
+pub(crate) use manifest::{Manifest, Record, Status};
+pub(crate) use table::Marks;
+pub(crate) use tables::{Tables, WallTables, write_clients};
 pub use tables::{Tally, Timing};
 
 use fedclock_base::{Error, Result};
-use fedclock_protocol::TensorInfo;
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-const CONFIG: &str = "config.toml";
+pub(crate) const CONFIG: &str = "config.toml";
 const MANIFEST: &str = "manifest.json";
 const CLIENTS: &str = "clients.csv";
 const ROUNDS: &str = "rounds.csv";
 const PARTICIPATION: &str = "participation.csv";
 const TIMING: &str = "timing.csv";
+const SAMPLER: &str = "sampler.csv";
+const LEARNERS: &str = "learners.csv";
+const CHECKPOINTS: &str = "checkpoints";
+const LOCK: &str = ".lock";
 const HISTORY_JSON: &str = "training_perf.json";
 const HISTORY_PICKLE: &str = "training_perf";
 const MODEL: &str = "model.safetensors";
 /// The command writes this from the other files.
 const REPORT: &str = "report.html";
-const FILES: [&str; 10] =
-    [MANIFEST, CONFIG, CLIENTS, ROUNDS, PARTICIPATION, TIMING, HISTORY_JSON, HISTORY_PICKLE, MODEL, REPORT];
+const FILES: [&str; 13] = [
+    MANIFEST,
+    CONFIG,
+    CLIENTS,
+    ROUNDS,
+    PARTICIPATION,
+    TIMING,
+    SAMPLER,
+    LEARNERS,
+    CHECKPOINTS,
+    HISTORY_JSON,
+    HISTORY_PICKLE,
+    MODEL,
+    REPORT,
+];
+/// A reader that asks whether a run is alive holds its lock for a moment.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
 
 /// Where a run directory goes.
 #[derive(Clone, Debug)]
@@ -50,12 +71,12 @@ impl Destination {
     fn check_for(&self, files: &[&str]) -> Result<()> {
         let Self::Exactly(path) = self else { return Ok(()) };
         let problem = match files.iter().copied().find(|file| path.join(file).symlink_metadata().is_ok()) {
-            Some(MANIFEST) => "this folder already holds a run".into(),
+            Some(MANIFEST) => "this folder already holds a run, which `fedclock resume` can go on with".into(),
             Some(file) => format!("a run would overwrite this folder's {file}"),
             None if path.is_file() => "this is a file, not a folder".into(),
             None => return Ok(()),
         };
-        Err(Error::in_file(path, format!("{problem}; give another --out")))
+        Err(Error::in_file(path, format!("{problem}; for a new run, give another --out")))
     }
 
     /// Makes the folder, where none of `files` may exist yet.
@@ -86,40 +107,73 @@ pub fn folder_name(name: &str) -> String {
 }
 
 fn unusable(path: &Path, cause: std::io::Error) -> Error {
-    Error::in_file(path, format!("cannot start a run in this folder: {cause}"))
+    Error::in_file(path, format!("cannot write a run in this folder: {cause}"))
 }
 
-pub(crate) struct RunDir(PathBuf);
+/// A run's folder, which no other process can write while this value lives.
+pub(crate) struct RunDir {
+    path: PathBuf,
+    _lock: File,
+}
 
 impl RunDir {
     /// Claims the folder and writes the config into it.
     pub(crate) fn create(destination: &Destination, name: &str, config: &str) -> Result<Self> {
-        let path = destination.create(name, &FILES)?;
-        // Of two processes that race for one folder, only one can create this file.
-        let mut file = File::create_new(path.join(CONFIG)).map_err(|cause| unusable(&path, cause))?;
-        file.write_all(config.as_bytes()).map_err(|cause| Error::writing(&path.join(CONFIG), cause))?;
-        Ok(Self(path))
+        let dir = Self::lock(&destination.create(name, &FILES)?)?;
+        // Another process may have come and gone since the folder was found empty.
+        Destination::Exactly(dir.path.clone()).check()?;
+        dir.write_config(config).map(|()| dir)
+    }
+
+    /// Whether a run has begun in this folder, even if it was killed before it wrote a manifest.
+    pub(crate) fn holds_run(path: &Path) -> bool {
+        path.join(CONFIG).is_file() && [MANIFEST, LOCK].iter().any(|file| path.join(file).is_file())
+    }
+
+    pub(crate) fn lock(path: &Path) -> Result<Self> {
+        let file = File::create(path.join(LOCK)).map_err(|cause| unusable(path, cause))?;
+        let began = Instant::now();
+        while let Err(refusal) = file.try_lock() {
+            match refusal {
+                TryLockError::WouldBlock if began.elapsed() < LOCK_WAIT => std::thread::sleep(LOCK_WAIT / 20),
+                TryLockError::WouldBlock => return Err(Error::in_file(path, "another process is running this run")),
+                TryLockError::Error(cause) => {
+                    tracing::warn!("cannot lock {}, so take care to run it only once: {cause}", path.display());
+                    break;
+                }
+            }
+        }
+        Ok(Self { path: path.to_owned(), _lock: file })
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
-    /// Writes a whole file so that a reader sees the old content or the new, never a part.
-    fn replace(&self, name: &str, bytes: Result<Vec<u8>, impl std::fmt::Display>) -> Result<()> {
-        let (path, partial) = (self.0.join(name), self.0.join(format!(".{name}.partial")));
+    /// Writes a whole file so that a reader, also after a power cut, sees the old content or the new, never a part.
+    fn replace(&self, name: &str, bytes: Result<impl AsRef<[u8]>, impl std::fmt::Display>) -> Result<()> {
+        let (path, partial) = (self.path.join(name), self.path.join(".partial"));
         let bytes = bytes.map_err(|cause| Error::writing(&path, cause))?;
-        fs::write(&partial, bytes)
-            .and_then(|()| fs::rename(&partial, &path))
-            .map_err(|cause| Error::writing(&path, cause))
+        let written = File::create(&partial)
+            .and_then(|mut file| file.write_all(bytes.as_ref()).and_then(|()| file.sync_data()))
+            .and_then(|()| fs::rename(&partial, &path));
+        written.map_err(|cause| {
+            // On a full disk, this makes room for the manifest.
+            let _ = fs::remove_file(&partial);
+            Error::writing(&path, cause)
+        })
     }
 
-    pub(crate) fn write_model(&self, tensors: &[TensorInfo], mut weights: &[f32]) -> Result<()> {
-        let views = tensors.iter().map(|tensor| {
-            let values = weights.split_off(..tensor.elements()).expect("the tensors add up to the model");
-            Ok((&tensor.name, TensorView::new(Dtype::F32, tensor.shape.clone(), bytemuck::cast_slice(values))?))
-        });
-        // No metadata: it is kept in a hash map, whose order would change the bytes.
-        self.replace(MODEL, views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, None)))
+    pub(crate) fn write_config(&self, text: &str) -> Result<()> {
+        self.replace(CONFIG, Ok::<_, Error>(text))
+    }
+
+    /// A model that is not finite leaves no file, not even that of an earlier interruption.
+    pub(crate) fn write_model(&self, model: &crate::model::Model) -> Result<()> {
+        if !model.is_finite() {
+            let _ = fs::remove_file(self.path.join(MODEL));
+            return Ok(());
+        }
+        self.replace(MODEL, model.to_safetensors())
     }
 }

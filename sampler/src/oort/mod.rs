@@ -8,8 +8,9 @@ mod tests;
 pub(crate) use config::OortConfig;
 
 use crate::draw::{self, Best};
-use crate::{Client, ClientId, Feedback, Outcome, Request, Rng, Sampler, VirtualTime};
+use crate::{Client, ClientId, Feedback, Outcome, Request, Result, Rng, Sampler, VirtualTime, state};
 use pacer::Pacer;
+use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -55,6 +56,19 @@ pub(crate) struct Oort {
     total_reward: f64,
     /// Room for the available clients' rewards.
     rewards: Vec<f64>,
+}
+
+/// What Oort has learnt, apart from what follows from the clients and the settings.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    /// Each explored client, with its reward, `heard_in`, `times_heard` and `exploited`.
+    clients: Vec<(ClientId, f64, u32, u32, bool)>,
+    exploration: (f64, u32),
+    owed: f64,
+    unheard: BTreeSet<ClientId>,
+    pacer: Pacer,
+    /// A running sum, whose last bits depend on its history.
+    total_reward: f64,
 }
 
 impl Oort {
@@ -234,6 +248,40 @@ impl Sampler for Oort {
     fn mean_reward(&self) -> Option<f64> {
         let left_out: f64 = self.blacklist.iter().map(|client| self.arms[client.index()].reward).sum();
         Some((self.total_reward - left_out).max(0.0) / (self.durations.len() - self.blacklist.len()) as f64)
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>> {
+        let clients = (0..).zip(self.arms.iter().zip(&self.records)).filter(|(_, (arm, _))| arm.heard_in > 0);
+        let entry = |(id, (arm, record)): (u32, (&Arm, &Record))| {
+            (ClientId(id), arm.reward, arm.heard_in, record.times_heard, record.exploited)
+        };
+        let Self { exploration, owed, total_reward, pacer, .. } = *self;
+        let unheard = self.unheard.clone();
+        state::pack(&Saved { clients: clients.map(entry).collect(), exploration, owed, unheard, pacer, total_reward })
+    }
+
+    fn restore(&mut self, bytes: &[u8]) -> Result<()> {
+        let Saved { clients, exploration, owed, unheard, pacer, total_reward } = state::unpack(bytes)?;
+        (self.exploration, self.owed, self.unheard) = (exploration, owed, unheard);
+        (self.pacer, self.total_reward) = (pacer, total_reward);
+        for (client, reward, heard_in, times_heard, exploited) in clients {
+            let (arm, record) = (&mut self.arms[client.index()], &mut self.records[client.index()]);
+            (arm.reward, arm.heard_in, record.times_heard, record.exploited) =
+                (reward, heard_in, times_heard, exploited);
+            self.unexplored -= 1;
+            self.overused.extend(self.config.blacklist_after.filter(|&most| times_heard > most).map(|_| client));
+        }
+        self.set_speeds();
+        self.set_blacklist();
+        Ok(())
+    }
+
+    fn gauges(&self) -> Vec<(&'static str, f64)> {
+        vec![
+            ("exploration", if self.unexplored == 0 { 0.0 } else { self.exploration.0 }),
+            ("threshold", self.pacer.threshold),
+            ("explored", (self.durations.len() - self.unexplored) as f64),
+        ]
     }
 }
 

@@ -1,6 +1,7 @@
 use super::OortConfig;
 
 /// Trades speed for utility: lets slower clients in when the exploited clients' reward stops changing.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct Pacer {
     /// The percentile of durations above which clients are penalised.
     pub(super) threshold: f64,

@@ -1,0 +1,78 @@
+//! The global model: one flat buffer of named tensors.
+
+use crate::optimizer::Optimizer;
+use fedclock_protocol::{Constant, Packed, TensorInfo};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use serde::Deserialize;
+use serde::de::value::{Error as Unknown, StrDeserializer};
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) struct Model {
+    pub(crate) weights: Arc<Packed<f32>>,
+    pub(crate) tensors: Vec<TensorInfo>,
+    pub(crate) constants: Vec<Constant>,
+}
+
+impl Model {
+    fn ranges(&self) -> impl Iterator<Item = (&TensorInfo, Range<usize>)> {
+        self.tensors.iter().scan(0, |end, tensor| {
+            *end += tensor.elements();
+            Some((tensor, *end - tensor.elements()..*end))
+        })
+    }
+
+    /// Steps the parameters by `sum / divisor`, and sets the buffers to `sum / weight`, their weighted mean.
+    pub(crate) fn step(&mut self, optimizer: &mut Optimizer, sum: &[f32], divisor: f64, weight: f64) {
+        let buffers: Vec<_> = self.ranges().filter(|(tensor, _)| tensor.is_buffer).map(|(_, range)| range).collect();
+        let weights = &mut Arc::make_mut(&mut self.weights).0;
+        // The optimiser treats each element apart, so what it makes of a buffer can simply be overwritten.
+        optimizer.step(weights, sum, divisor);
+        buffers.into_iter().flatten().for_each(|index| weights[index] = (f64::from(sum[index]) / weight) as f32);
+    }
+
+    pub(crate) fn is_finite(&self) -> bool {
+        self.weights.iter().fold(true, |finite, weight| finite & weight.is_finite())
+    }
+
+    pub(crate) fn to_safetensors(&self) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+        let mut views = Vec::new();
+        for (tensor, range) in self.ranges() {
+            let view = TensorView::new(Dtype::F32, tensor.shape.clone(), bytemuck::cast_slice(&self.weights[range]))?;
+            views.extend([&tensor.name].into_iter().chain(&tensor.aliases).map(|name| (name, view.clone())));
+        }
+        for Constant { name, shape, dtype, bytes } in &self.constants {
+            let dtype = Dtype::deserialize(StrDeserializer::<Unknown>::new(dtype))?;
+            views.push((name, TensorView::new(dtype, shape.clone(), bytes)?));
+        }
+        // No metadata: it is kept in a hash map, whose order would change the bytes.
+        Ok(safetensors::serialize(views, None)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_averaged_past_the_optimiser_and_every_name_is_saved() {
+        let tensor =
+            |name: &str, is_buffer, aliases| TensorInfo { name: name.into(), shape: vec![1], is_buffer, aliases };
+        let frozen = Constant { name: "frozen".into(), shape: vec![], dtype: "BOOL".into(), bytes: Packed(vec![1]) };
+        let mut model = Model {
+            weights: Packed(vec![1.0, 9.0]).into(),
+            tensors: vec![tensor("weight", false, vec!["tied".into()]), tensor("variance", true, vec![])],
+            constants: vec![frozen],
+        };
+        let mut optimizer = Optimizer::new(&toml::from_str("avg.learning_rate = 10").unwrap());
+        // Weights 1 and 3, discounted to 1 and 1.5. The deltas are 1 and 2, and the variances 2 and 12.
+        model.step(&mut optimizer, &[1.0 + 3.0, 2.0 + 18.0], 4.0, 2.5);
+        let bytes = model.to_safetensors().unwrap();
+        let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        let [weight, tied, variance, frozen] =
+            ["weight", "tied", "variance", "frozen"].map(|name| saved.tensor(name).unwrap().data());
+        assert_eq!([weight, tied, variance], [11f32, 11.0, 8.0].map(f32::to_le_bytes));
+        assert_eq!(frozen, [1]);
+    }
+}

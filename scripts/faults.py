@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+"""Disturbs runs at seeded random moments, and checks that each ends with the bytes of an undisturbed one.
+
+    scripts/faults.py target/release/fedclock --faults 100
+
+A fault kills or terminates the aggregator, or kills or freezes a learner. It needs Linux, for /proc.
+"""
+
+import argparse
+import collections
+import contextlib
+import itertools
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CONFIG = """
+rounds = 600
+data = { source = "synthetic", clients = 300 }
+model.preset = "mlp"
+client.steps = 1
+round = { participants = 12, overcommit = 1.5 }
+sampler = { policy = "oort", noise = 0.5, oort = { pacer_step = 5, blacklist_after = 40 } }
+server.optimizer = "yogi"
+profiles = { availability = "generated", clock_factor = 20 }
+eval.every = 25
+"""
+MODES = {
+    "synchronous": ["round.staleness=0"],
+    "bounded": ["round.staleness=3"],
+    "async": ["round.mode=async"],
+}
+REPEATABLE = ["rounds.csv", "participation.csv", "sampler.csv", "training_perf.json", "training_perf", "model.safetensors"]
+FAULTS = ["kill aggregator", "kill aggregator", "terminate aggregator", "kill learner", "freeze learner"]
+# The only reasons for which a disturbed run may stop by itself.
+EXCUSES = ["interrupted", "no learner is left"]
+
+
+def learners_of(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    return []
+
+
+def strike(process: "subprocess.Popen[bytes]", fault: str, rng: random.Random) -> bool:
+    """Returns whether the fault found its target."""
+    targets = [process.pid] if fault.endswith("aggregator") else learners_of(process.pid)
+    if not targets or process.poll() is not None:
+        return False
+    target = rng.choice(targets)
+    with contextlib.suppress(ProcessLookupError):
+        if fault == "freeze learner":
+            os.kill(target, signal.SIGSTOP)
+            # Some thaw before their work goes to another, and some answer after it has.
+            time.sleep(rng.uniform(0.5, 5))
+            os.kill(target, signal.SIGCONT)
+        else:
+            os.kill(target, signal.SIGKILL if fault.startswith("kill") else signal.SIGTERM)
+    if fault.endswith("aggregator"):
+        process.wait()
+    return True
+
+
+def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng: random.Random) -> list[str]:
+    """Takes one run to its end under at most `budget` faults, and returns those that struck."""
+    struck: list[str] = []
+    # With a checkpoint after every round, many kills land in the middle of a write.
+    start = [*start, "--set", f"checkpoint.every_s={rng.choice([0, 0, 0.1, 1000])}", "--out", str(out)]
+    while True:
+        command = [start[0], "resume", str(out)] if (out / "config.toml").exists() else start
+        with tempfile.TemporaryFile("w+") as log:
+            process = subprocess.Popen([*command, "--learners", str(rng.randint(2, 3))], stdout=log, stderr=log)
+            while len(struck) < budget and process.poll() is None:
+                time.sleep(rng.uniform(0, seconds / 4))
+                fault = rng.choice(FAULTS)
+                struck += [fault] if strike(process, fault, rng) else []
+            code = process.wait(timeout=600)
+            log.seek(0)
+            text = log.read()
+        if code == 0:
+            return struck
+        if code > 0 and not any(excuse in text for excuse in EXCUSES):
+            sys.exit(f"{out.name} failed after {struck}:\n{text}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("binary")
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    rng = random.Random(args.seed)
+    struck: list[str] = []
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "faults.toml").write_text(CONFIG)
+        seconds: dict[str, float] = {}
+        for number, mode in enumerate(itertools.cycle(MODES), 1):
+            if len(struck) >= args.faults:
+                break
+            start = [args.binary, "run", str(root / "faults.toml"), *(f"--set={setting}" for setting in MODES[mode])]
+            if mode not in seconds:
+                began = time.monotonic()
+                subprocess.run([*start, "--out", root / mode], check=True, capture_output=True)
+                seconds[mode] = time.monotonic() - began
+            out = root / f"{mode}-{number}"
+            faults = disturbed_run(start, out, min(5, args.faults - len(struck)), seconds[mode], rng)
+            for name in REPEATABLE:
+                if (out / name).read_bytes() != (root / mode / name).read_bytes():
+                    sys.exit(f"{out.name}: {name} differs after {faults}")
+            print(f"{out.name}: the same bytes after {', '.join(faults) or 'no fault'}", flush=True)
+            struck += faults
+    print(f"{len(struck)} faults changed no byte: {dict(collections.Counter(struck))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+//! Runs a comparison's runs as a job array. The array outlives the command, which finds it again by its name.
+
+use super::{device_name, output};
+use crate::cli::ComputeArgs;
+use crate::learners::this_program;
+use crate::progress::{note, plural, quoted};
+use fedclock_aggregator::Experiment;
+use fedclock_base::{Error, Result, digest};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use tokio_util::sync::CancellationToken;
+
+/// The queue is asked less often the longer the wait, and at the least this often.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A controller that restarts fails a few questions.
+const FAILED_QUESTIONS: u32 = 5;
+
+pub(crate) struct Array {
+    /// Holds the script, and each run's config and log.
+    folder: PathBuf,
+    name: String,
+}
+
+impl Array {
+    pub(crate) fn of(comparison: &Path) -> Result<Self> {
+        let folder = comparison.canonicalize().map_err(|cause| Error::in_file(comparison, cause))?.join("slurm");
+        Ok(Self { name: format!("fedclock-{}", &digest(folder.as_os_str().as_encoded_bytes())[..10]), folder })
+    }
+
+    /// The output of the jobs that ran `run`.
+    pub(crate) fn log(&self, run: &str) -> PathBuf {
+        self.folder.join(format!("{run}.log"))
+    }
+
+    /// Queues a task for each run, by its folder in the comparison.
+    pub(crate) fn submit(&self, runs: &[(&str, &Experiment)], compute: &ComputeArgs, options: &[String]) -> Result<()> {
+        let write = |name: &str, text: &str| {
+            let path = self.folder.join(name);
+            let written = std::fs::create_dir_all(&self.folder).and_then(|()| std::fs::write(&path, text));
+            written.map_err(|cause| Error::writing(&path, cause)).map(|()| path)
+        };
+        let mut flags = format!("--slurm --device {}", device_name(compute.device));
+        flags.extend(compute.learners.map(|count| format!(" --learners {count}")));
+        flags.extend(compute.threads.map(|count| format!(" --threads {count}")));
+        let program = quoted(&this_program()?);
+        let mut script = String::from("#!/bin/sh\ncase $SLURM_ARRAY_TASK_ID in\n");
+        for (task, &(run, experiment)) in runs.iter().enumerate() {
+            let config = write(&format!("{run}.toml"), &experiment.config_text)?;
+            let [config, out, log] = [config, self.folder.with_file_name(run), self.log(run)].map(|path| quoted(&path));
+            script += &format!("{task}) exec {program} run {config} {flags} --out {out} >>{log} 2>&1 ;;\n");
+        }
+        let mut sbatch = Command::new("sbatch");
+        sbatch.current_dir(&self.folder).args(["--parsable", "--requeue", "--output=job-%A_%a.log"]);
+        sbatch.arg(format!("--array=0-{}", runs.len() - 1)).args(options).arg(format!("--job-name={}", self.name));
+        let id = output(sbatch.arg(write("array.sh", &(script + "esac\n"))?))?;
+        note(format_args!("Submitted {} as the job array {}", plural(runs.len() as u64, "run"), id.trim()));
+        Ok(())
+    }
+
+    /// Returns once none of its tasks is in the queue.
+    pub(crate) async fn wait(&self, cancel: &CancellationToken) -> Result<()> {
+        let (began, mut shown, mut failures) = (Instant::now(), 0, 0);
+        loop {
+            let mut squeue = Command::new("squeue");
+            match output(squeue.args(["--noheader", "--array", "--all", "--format=%i", "--name", &self.name])) {
+                Ok(tasks) if tasks.trim().is_empty() => return Ok(()),
+                Ok(tasks) => {
+                    let left = tasks.lines().count();
+                    if std::mem::replace(&mut shown, left) != left {
+                        note(format_args!("{} queued or running", plural(left as u64, "run")));
+                    }
+                    failures = 0;
+                }
+                Err(Error::Run(_)) if failures < FAILED_QUESTIONS => failures += 1,
+                Err(error) => return Err(error),
+            }
+            let pause = tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_secs(1), LONGEST_PAUSE));
+            cancel.run_until_cancelled(pause).await.ok_or_else(|| {
+                Error::Run(format!(
+                    "the jobs go on; run the same command again to gather them, or end them with: scancel --name {}",
+                    self.name
+                ))
+            })?;
+        }
+    }
+}
