@@ -34,7 +34,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut experiment = Experiment::default();
     (experiment.name, experiment.seed, experiment.rounds) = ("longest-wait".into(), 1, 50);
     experiment.learner_settings = "seed = 1\ndata = { source = 'synthetic', synthetic.iid = true }".into();
-    experiment.own_policy = Some(OwnPolicy::new("longest-wait", |clients| Box::new(LongestWait(vec![0; clients.len()]))));
+    experiment.own_policy =
+        Some(OwnPolicy::new("longest-wait", |clients| Box::new(LongestWait(vec![0; clients.len()]))));
 
     // One learner, in this process.
     let (listener, token) = (std::net::TcpListener::bind("127.0.0.1:0")?, Token::random()?);

@@ -20,7 +20,7 @@ pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
     options.gpu = args.gpu;
     if !args.local {
         options.patience = Duration::from_secs(args.patience.into());
-        options.gpu = device::choose(args.device, args.gpu)?.first().copied();
+        options.gpu = device::choose_for_learner(args.device, args.gpu)?.first().copied();
         let device = options.gpu.map_or("the CPU".into(), |index| format!("GPU {index}"));
         note(format_args!("Computing on {device} for {address}"));
     }
@@ -57,7 +57,7 @@ pub(crate) fn started(args: &ComputeArgs, on_slurm: bool, experiment: &Experimen
     if on_slurm {
         return slurm::learners(args, experiment, verbose);
     }
-    local(args.learners, args.threads, &device::choose(args.device, None)?, verbose)
+    local(args.learners, args.threads, &device::choose_for(args.device, [experiment])?, verbose)
 }
 
 /// `count` copies of this program on a loopback port, which take `gpus` in turn, or share the cores if there are none.

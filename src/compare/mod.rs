@@ -29,7 +29,8 @@ pub(crate) fn compare(args: &CompareArgs, verbose: u8) -> Result<()> {
     for cell in cells.iter().filter(|cell| Resumable::exists(&dir.join(&cell.folder))) {
         check_same(&dir.join(&cell.folder), &cell.experiment)?;
     }
-    let gpus = if args.slurm { Vec::new() } else { crate::device::choose(args.compute.device, None)? };
+    let variants = grid.iter().map(|cells| &cells[0].experiment);
+    let gpus = if args.slurm { Vec::new() } else { crate::device::choose_for(args.compute.device, variants)? };
     let variants = grid
         .iter()
         .map(|cells| Variant::new(cells[0].label.clone(), cells.iter().map(|cell| cell.folder.clone()).collect()));

@@ -48,7 +48,7 @@ pub(crate) fn describe_node(device: Device, settings: String) -> Result<()> {
         name: variable("SLURMD_NODENAME")?,
         aggregator: variable("SLURM_LAUNCH_NODE_IPADDR")?,
         cores: variable("SLURM_CPUS_ON_NODE").unwrap_or(usize::MAX).min(cores()),
-        gpus: crate::device::choose(device, None)?,
+        gpus: crate::device::choose_for(device, [&experiment])?,
     };
     crate::print(serde_json::to_string(&node).expect("a node holds only plain data"))
 }
