@@ -21,7 +21,17 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources!(
-    "__init__", "_channel", "_data", "_learner", "_model", "_policy", "_survey", "_tables", "_user", "_worker"
+    "__init__",
+    "_channel",
+    "_data",
+    "_learner",
+    "_model",
+    "_policy",
+    "_survey",
+    "_tables",
+    "_user",
+    "_worker",
+    "wandb_export"
 );
 
 /// The `[python]` section.

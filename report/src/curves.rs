@@ -51,6 +51,7 @@ impl Figure {
         let place = |point: &Point| {
             let x = if self.axis == Axis::Clock { point.clock / unit_s } else { point.round.into() };
             Some((x, if self.metric == Metric::Accuracy { point.top_1 } else { point.loss? }))
+                .filter(|(_, y)| !y.is_nan())
         };
         let curve = |run: &Vec<Point>| smoothed(&run.iter().filter_map(place).collect::<Curve>(), self.smoothing);
         let lines =

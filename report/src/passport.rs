@@ -3,7 +3,7 @@
 use crate::Record;
 use crate::activity::Activity;
 use crate::canvas::rounded;
-use crate::record::{Evaluation, facts, read_config, read_evaluations};
+use crate::record::{Evaluation, facts, read_evaluations};
 use crate::table::scan;
 use fedclock_base::{Error, Input, Result, VirtualTime, read_input};
 use serde::Serialize;
@@ -22,6 +22,8 @@ pub struct Passport {
     name: String,
     status: String,
     reason: Option<String>,
+    /// What was different when the run was resumed, which may keep it from repeating.
+    changes: Vec<String>,
     results: Results,
     compute: Compute,
     build: Map<String, Value>,
@@ -112,11 +114,12 @@ impl Passport {
             },
             compute: Compute::read(dir, &record)?,
             outputs: outputs.collect::<Result<_>>()?,
-            settings: read_config(dir)?,
+            settings: Record::settings(dir)?,
             command: format!("fedclock {arguments}"),
             name: record.name,
             status: record.status,
             reason: record.reason,
+            changes: record.changes,
             build: record.build,
             hardware: record.hardware,
             device: record.device,
@@ -182,7 +185,8 @@ impl Passport {
             gpu_s.map(|seconds| format!("Learners' GPU time: about {}", readable(seconds))),
             peak_memory_mib.map(|mib| format!("Most memory of a learner: {mib:.0} MiB")),
         ];
-        lines.into_iter().flatten().collect()
+        let changes = self.changes.iter().map(|change| format!("Changed at a resume: {}", code(change)));
+        lines.into_iter().flatten().chain(changes).collect()
     }
 }
 

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-pub(crate) const CONFIG: &str = "config.toml";
+const CONFIG: &str = "config.toml";
 pub(crate) const HISTORY: &str = "training_perf.json";
 
 /// A run's manifest.
@@ -28,6 +28,8 @@ pub struct Record {
     pub(crate) clock: f64,
     pub(crate) wall_s: f64,
     pub(crate) resumes: u32,
+    /// What was different when it was resumed.
+    pub(crate) changes: Vec<String>,
     pub(crate) build: Map<String, Value>,
     pub(crate) hardware: Map<String, Value>,
     pub(crate) learners: usize,
@@ -101,7 +103,7 @@ impl Record {
         if !self.is_whole() {
             words.extend(["--set".into(), format!("rounds={}", self.rounds)]);
         }
-        if read_config(dir)?.get("stop").and_then(|stop| stop.get("wall_s")).is_some() {
+        if Self::settings(dir)?.get("stop").and_then(|stop| stop.get("wall_s")).is_some() {
             words.extend(["--set", "stop.wall_s=1e9"].map(String::from));
         }
         if !self.is_replay() {
@@ -121,7 +123,14 @@ impl Record {
         for ((what, was), is) in ["build", "device"].into_iter().zip(facts(self)).zip(facts(repetition)) {
             changes.extend((was != is).then(|| format!("the {what}, from \"{was}\" to \"{is}\"")));
         }
+        changes.extend(self.changes.iter().map(|change| format!("at a resume: {change}")));
         changes
+    }
+
+    /// The config of the run in `dir`, unchecked.
+    pub fn settings(dir: &Path) -> Result<toml::Table> {
+        let path = dir.join(CONFIG);
+        read_text(&path, 1)?.0.parse().map_err(|cause| Error::in_file(&path, cause))
     }
 
     /// The run in `dir`, or those runs of the comparison there that have begun.
@@ -144,11 +153,6 @@ pub(crate) fn facts(facts: &Map<String, Value>) -> String {
 /// Writers wait a moment for the lock, so this brief look never turns one away.
 fn lock_is_free(dir: &Path) -> bool {
     File::open(dir.join(".lock")).is_ok_and(|file| file.try_lock_shared().is_ok())
-}
-
-pub(crate) fn read_config(dir: &Path) -> Result<toml::Table> {
-    let path = dir.join(CONFIG);
-    read_text(&path, 1)?.0.parse().map_err(|cause| Error::in_file(&path, cause))
 }
 
 /// The numbers of one evaluation, by their keys.

@@ -3,7 +3,7 @@
 use crate::Record;
 use crate::activity::Staleness;
 use crate::history::MANIFEST;
-use crate::record::{HISTORY, read_config, read_evaluations};
+use crate::record::{HISTORY, read_evaluations};
 use crate::table::{Row, Tail, Trace};
 use fedclock_base::{Error, Result};
 use std::collections::BTreeMap;
@@ -59,7 +59,7 @@ impl Watched {
 
     fn read(&mut self, dir: &Path) -> Result<()> {
         self.record = Some(Record::of_manifest(dir)?);
-        self.config = read_config(dir)?;
+        self.config = Record::settings(dir)?;
         self.rounds.update(&dir.join("rounds.csv"), numbers)?;
         self.timing.update(&dir.join("timing.csv"), numbers)?;
         let history = stamp(&dir.join(HISTORY));
