@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 
 CONFIG = """
-rounds = 600
+rounds = 300
 data = { source = "synthetic", clients = 300 }
 model.preset = "mlp"
 client.steps = 1
@@ -76,7 +76,7 @@ def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng:
         with tempfile.TemporaryFile("w+") as log:
             process = subprocess.Popen([*command, "--learners", str(rng.randint(2, 3))], stdout=log, stderr=log)
             while len(struck) < budget and process.poll() is None:
-                time.sleep(rng.uniform(0, seconds / 4))
+                time.sleep(rng.uniform(0, seconds / 5))
                 fault = rng.choice(FAULTS)
                 struck += [fault] if strike(process, fault, rng) else []
             code = process.wait(timeout=600)
