@@ -2,7 +2,7 @@
 
 use crate::cli::{Device, count};
 use crate::progress::{note, plural, printable};
-use crate::run::{block_on, on_signal};
+use crate::runtime::{block_on, on_signal};
 use clap::ValueEnum;
 use fedclock_base::{Error, Result};
 use fedclock_report::{Record, differences};

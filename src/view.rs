@@ -1,7 +1,7 @@
 //! The `view` command, and the same dashboard beside a run. It only ever reads the run's files.
 
 use crate::progress::note;
-use crate::run::{block_on, on_signal};
+use crate::runtime::{block_on, on_signal};
 use axum::Router;
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderValue, StatusCode, header, uri::Authority};
@@ -10,7 +10,7 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use fedclock_base::{Error, Result};
 use fedclock_report::{Board, Choice};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -39,8 +39,10 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
     let (listener, address) = listen(args.port)?;
     block_on(async {
         let stop = on_signal()?;
-        crate::print(address)?;
-        note(format_args!("Serving {} until Ctrl-C", args.path.display()));
+        note(format_args!("Serving {} at {address} until Ctrl-C", args.path.display()));
+        if !std::io::stdout().is_terminal() {
+            crate::print(address)?;
+        }
         serve(listener, board, stop).await
     })
 }

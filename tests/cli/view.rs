@@ -1,27 +1,14 @@
 //! The dashboard.
 
+use crate::process::Process;
 use crate::{Sandbox, repository};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
-const ENDLESS: &str = "run small.toml --set rounds=100000000 --threads 1";
-
-/// A process that ends with the test.
-struct Background(Child);
-
-impl Background {
-    fn start(sandbox: &Sandbox, line: &str) -> Self {
-        Self(sandbox.command(line).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
+/// It logs each evaluation into a pipe that nobody reads, so those must be few.
+const ENDLESS: &str = "run small.toml --set rounds=100000000 --set eval.every=200 --threads 1";
 
 /// The whole response, or `None` if the server has gone.
 fn request(address: &str, host: &str, path: &str) -> Option<String> {
@@ -30,20 +17,20 @@ fn request(address: &str, host: &str, path: &str) -> Option<String> {
     stream.read_to_string(&mut response).ok().map(|_| response)
 }
 
-fn address_in(line: &str) -> Option<String> {
-    Some(line.split_once("http://")?.1.trim().trim_end_matches('/').to_owned())
+/// The host and port that `process` says it serves.
+fn address_of(process: &mut Process) -> String {
+    process.wait_for("http://").split_once('/').unwrap().0.to_owned()
 }
 
 struct Viewer {
-    _process: Background,
+    _process: Process,
     address: String,
 }
 
 impl Viewer {
     fn start(sandbox: &Sandbox, path: &str, port: u16) -> Self {
-        let mut process = Background::start(sandbox, &format!("view {path} --port {port}"));
-        let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { _process: process, address: address_in(&line).unwrap() }
+        let mut process = Process::start(sandbox, &format!("view {path} --port {port}"));
+        Self { address: address_of(&mut process), _process: process }
     }
 
     fn get(&self, path: &str) -> String {
@@ -149,7 +136,7 @@ fn a_run_is_shown_as_running_until_it_is_killed() {
     let sandbox = Sandbox::new();
     sandbox.ok("run small.toml --out runs/first");
     let (viewer, run) =
-        (Viewer::start(&sandbox, "runs", 0), Background::start(&sandbox, &format!("{ENDLESS} --out runs/live")));
+        (Viewer::start(&sandbox, "runs", 0), Process::start(&sandbox, &format!("{ENDLESS} --out runs/live")));
     assert!(viewer.wait_for("Time left").contains(">running<"));
     sandbox.fails("verify runs/live", 2, "still going");
     sandbox.fails("passport runs/live", 2, "still going");
@@ -162,17 +149,13 @@ fn a_run_whose_dashboard_is_polled_gives_the_same_bytes() {
     let sandbox = Sandbox::new();
     let line = "run small.toml --set rounds=400 --set eval.every=50";
     sandbox.ok(&format!("{line} --out plain"));
-    let mut command = sandbox.command(&format!("{line} --out watched --web"));
-    let mut run = Background(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
-    let mut log = BufReader::new(run.0.stderr.take().unwrap()).lines();
-    let address = log.find_map(|line| address_in(&line.unwrap())).unwrap();
-    let mut seen_running = false;
-    while run.0.try_wait().unwrap().is_none()
-        && let Some(page) = request(&address, &address, "/panels")
-    {
-        seen_running |= page.contains(">running<");
+    let mut run = Process::start(&sandbox, &format!("{line} --out watched --web"));
+    let (address, mut seen_running) = (address_of(&mut run), false);
+    // Once the run has ended, its port may go to another process.
+    while sandbox.json("watched/manifest.json")["status"] == "running" {
+        seen_running |= request(&address, &address, "/panels").is_some_and(|page| page.contains(">running<"));
     }
-    assert!(run.0.wait().unwrap().success() && seen_running);
+    assert!(run.exit_code() == Some(0) && seen_running);
     sandbox.assert_same_bytes("plain", "watched");
 }
 
@@ -184,7 +167,7 @@ fn in_chromium_the_chart_of_a_live_run_grows() {
     let top_1 = sandbox.perf("runs/first", "top_1").last().unwrap().to_string();
     std::fs::rename(sandbox.path("runs/first"), sandbox.path("runs").join(name)).unwrap();
     let (viewer, _run) =
-        (Viewer::start(&sandbox, "runs", 0), Background::start(&sandbox, &format!("{ENDLESS} --out runs/live")));
+        (Viewer::start(&sandbox, "runs", 0), Process::start(&sandbox, &format!("{ENDLESS} --out runs/live")));
     let mut watch = Command::new("python3");
     watch.arg(repository("tests/cli/view/watch.py")).args([&format!("http://{}/", viewer.address), name, &top_1]);
     assert!(watch.status().unwrap().success());
