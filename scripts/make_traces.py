@@ -27,7 +27,9 @@ def save(stem: Path, trace: object, header: str, rows: Iterable[str]) -> None:
 
 def capacity(folder: Path, rng: np.random.Generator) -> None:
     """The values are numpy scalars, as in the real trace."""
-    speeds = zip(rng.integers(15, 200, CAPACITY_ROWS).astype(float), rng.lognormal(8.8, 1.1, CAPACITY_ROWS), strict=True)
+    speeds = zip(
+        rng.integers(15, 200, CAPACITY_ROWS).astype(float), rng.lognormal(8.8, 1.1, CAPACITY_ROWS), strict=True
+    )
     trace = {client: {"computation": ms, "communication": kbps} for client, (ms, kbps) in enumerate(speeds, 1)}
     rows = (f"{client},{row['computation']},{row['communication']}\n" for client, row in trace.items())
     save(folder / "capacity", trace, "client,computation,communication\n", rows)

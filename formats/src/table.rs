@@ -3,6 +3,7 @@
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 use std::cell::RefCell;
+use std::ops::Range;
 
 /// How many rows of titles and notes may stand above the header.
 const TITLE_ROWS: usize = 50;
@@ -83,7 +84,13 @@ impl<'t> Table<'t> {
                     "line {line}: the row has more cells than the header; is there a separator inside a number?"
                 ));
             }
-            visit(&Row { line, record, columns: &self.columns, numbers: &numbers })?;
+            if let Err(cause) = visit(&Row { line, record, columns: &self.columns, numbers: &numbers }) {
+                // A misread number may be what is really wrong.
+                return Err(match numbers.into_inner().confirm() {
+                    Ok(()) => cause,
+                    Err(doubt) => format!("{cause}. Also, {doubt}"),
+                });
+            }
             rows += 1;
         }
         if rows == 0 {
@@ -113,7 +120,7 @@ impl<'r> Row<'r> {
     /// The cell without the spaces around it. It may be empty.
     #[inline]
     pub fn cell(&self, column: usize) -> &'r str {
-        self.record.get(column).unwrap_or_default().trim()
+        trim(self.record.get(column).unwrap_or_default())
     }
 
     /// A cell that must not be empty.
@@ -155,7 +162,7 @@ impl<'t> Records<'t> {
     }
 
     fn cells(&self) -> impl Iterator<Item = &str> {
-        self.record.iter().map(str::trim)
+        self.record.iter().map(trim)
     }
 
     /// Moves to the next row, and returns the line that it starts on.
@@ -165,19 +172,33 @@ impl<'t> Records<'t> {
             if !self.reader.read_record(&mut self.record).expect("flexible rows of valid text always parse") {
                 return None;
             }
-            let mut lines = None;
-            for at in start..self.reader.position().byte() as usize {
-                match self.text[at] {
-                    b'\n' if at > 0 && self.text[at - 1] == b'\r' => {}
-                    b'\n' | b'\r' => self.line += 1,
-                    _ => lines.get_or_insert((self.line, self.line)).1 = self.line,
-                }
-            }
-            if let Some((first, last)) = lines.filter(|_| self.cells().any(|cell| !cell.is_empty())) {
-                self.spans_lines = last > first;
-                return Some(first);
+            // The reader went over the line breaks before the row, the row, and at most one break after it.
+            let end = self.reader.position().byte() as usize;
+            let is_text = |at: &usize| !matches!(self.text[*at], b'\n' | b'\r');
+            let first = (start..end).find(is_text).unwrap_or(end);
+            let last = (first..end).rfind(is_text).unwrap_or(end);
+            let line = self.line + self.breaks(start..first);
+            let inside = if self.text[first..last].contains(&b'"') { self.breaks(first..last) } else { 0 };
+            (self.spans_lines, self.line) = (inside > 0, line + inside + self.breaks(last..end));
+            if self.cells().any(|cell| !cell.is_empty()) {
+                return Some(line);
             }
         }
+    }
+
+    fn breaks(&self, range: Range<usize>) -> u64 {
+        let is_break =
+            |&at: &usize| self.text[at] == b'\r' || self.text[at] == b'\n' && !self.text[..at].ends_with(b"\r");
+        range.filter(is_break).count() as u64
+    }
+}
+
+/// As `str::trim`, but quick on the many cells that have nothing to trim.
+#[inline]
+fn trim(cell: &str) -> &str {
+    match cell.as_bytes() {
+        [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic() => cell,
+        _ => cell.trim(),
     }
 }
 
@@ -195,6 +216,10 @@ impl Numbers {
     }
 
     fn parse(&mut self, cell: &str, line: u64) -> Option<f64> {
+        // The commonest case, and the quickest to read.
+        if let Ok(whole) = cell.parse::<u32>() {
+            return Some(whole.into());
+        }
         let mut has_comma = false;
         if let Some(at) = cell.bytes().position(|byte| byte == b'.' || byte == b',') {
             let mark = cell.as_bytes()[at];

@@ -117,6 +117,8 @@ fn an_impossible_row_is_named() {
         sandbox.write("trace", content);
         sandbox.fails("profiles trace --out never.csv", 2, &format!("trace: {message}"));
     }
+    sandbox.write("trace", "client;start;end;period\n1;0;600;86.400");
+    sandbox.fails("profiles trace", 2, "\"86.400\" could have a decimal mark or a thousands separator");
     sandbox.write("trace", b"\x80\x02}K\x07G\x7f\xf8\0\0\0\0\0\0K\x05\x86s.");
     sandbox.fails("profiles trace", 2, "client 7: `computation`: NaN is not a finite number");
     sandbox.write("trace", b"\x80\x02cdatetime\ndate\n)R.");
