@@ -176,7 +176,7 @@ impl<'a> Summary<'a> {
         }
         lines.push(format!("\n{}", aligned(&rows)));
         if self.divergence.is_none() {
-            lines.push("\nThe labels were not counted, since that would take too long.".into());
+            lines.push("\nThe labels of this data are not counted.".into());
         }
         lines.join("\n")
     }

@@ -1,6 +1,6 @@
 //! How data is divided among clients: their sizes, their labels, and how far those are from the whole.
 
-use crate::canvas::{COLOURS, Canvas, Scale, swatch};
+use crate::canvas::{COLOURS, Canvas, Scale, swatch, text_width};
 
 /// The most clients and rows of classes that stay apart in the figure.
 const COLUMNS: usize = 200;
@@ -96,7 +96,6 @@ fn class_scale(classes: &[String]) -> Scale {
 
 /// A canvas takes its margin from its widest label, so each scale gets a blank one wider than any.
 fn align(scales: &mut [(Scale, f64)]) {
-    use crate::canvas::text_width;
     let widest =
         scales.iter().flat_map(|(scale, _)| &scale.ticks).map(|(_, label)| text_width(label)).fold(0.0, f64::max);
     let blank = " ".repeat((widest / text_width(" ")).ceil() as usize);

@@ -1,8 +1,8 @@
 //! Who holds what, counted without a model.
 
 use super::{DataConfig, Dataset};
-use fedclock_base::{Error, Result};
-use serde::Deserialize;
+use crate::Settings;
+use fedclock_base::Result;
 
 /// How an experiment's data is divided. Lists over clients are in id order.
 #[derive(Clone, Debug, Default)]
@@ -29,28 +29,26 @@ pub struct Census {
 }
 
 impl Census {
-    /// Loads the data of [`crate::Settings::to_toml`].
-    pub fn take(settings: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Part {
-            seed: u64,
-            data: DataConfig,
-        }
-        let Part { seed, data: config } =
-            toml::from_str(settings).map_err(|cause| Error::Input(format!("unreadable settings: {cause}")))?;
-        config.validate()?;
-        if config.python.is_some() {
-            let description = crate::describe(settings)?;
-            return Ok(Self {
-                eligible: description.work.iter().map(|&work| work > 0).collect(),
-                flipped: description.flipped.len(),
-                client_ids: description.client_ids,
-                sizes: description.sizes.0,
-                divergence: description.divergence.0,
-                ..Self::default()
-            });
-        }
-        Ok(Self::of(Dataset::load(&config, seed, &mut Vec::new())?, &config, seed))
+    /// Loads the data of [`Settings::to_toml`].
+    pub fn take(text: &str) -> Result<Self> {
+        let settings = Settings::parse(text)?;
+        let data = match settings.data_hook()? {
+            None => Dataset::load(&settings.data, settings.seed, &mut Vec::new())?,
+            Some(hook) if settings.model.hook()?.is_none() => crate::python::gather(&settings, &hook, &mut Vec::new())?,
+            // The samples may be anything, and never leave Python.
+            Some(_) => {
+                let description = crate::describe(text)?;
+                return Ok(Self {
+                    eligible: description.work.iter().map(|&work| work > 0).collect(),
+                    flipped: description.flipped.len(),
+                    client_ids: description.client_ids,
+                    sizes: description.sizes.0,
+                    divergence: description.divergence.0,
+                    ..Self::default()
+                });
+            }
+        };
+        Ok(Self::of(data, &settings.data, settings.seed))
     }
 
     fn of(data: Dataset, config: &DataConfig, run_seed: u64) -> Self {
@@ -65,6 +63,7 @@ impl Census {
         let test_origin = match data.held_out {
             _ if config.validation > 0.0 => format!("data.validation = {}, with seed {seed}", config.validation),
             Some(share) => format!("held out by data.holdout = {share}, with seed {seed}"),
+            None if config.python.is_some() => "from data.python".into(),
             None => "the data's own test split".into(),
         };
         Self {

@@ -25,7 +25,7 @@ pub(super) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
     inputs.extend(bundle.files.inputs.clone());
     // Only unpacking takes time.
     let is_slow = !path.is_dir() && cache::is_slow(1, bundle.files.bytes);
-    cache::cached(path, ("cifar10", bundle.digest()), is_slow, || {
+    cache::cached(path, ("cifar10", bundle.key()), is_slow, || {
         let mut splits: [(Vec<u8>, Vec<u32>); 2] = Default::default();
         let batches = bundle.decode(|file, bytes| batch(bytes).map_err(|cause| Error::in_file(file, cause)))?;
         if batches.len() < BATCHES.len() {

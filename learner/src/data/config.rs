@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 const HOLDOUT: f64 = 0.1;
+/// No model takes a larger sample.
+const MAX_VALUES: usize = 1 << 25;
 
 /// The `[data]` section.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,10 +230,11 @@ impl DataConfig {
     }
 
     fn validate_layout(&self) -> Result<(), Invalid> {
-        self.shape.iter().flatten().try_for_each(|&extent| check::between("data.shape", extent, 1, 1 << 25))?;
         let is_picture = |shape: Shape| shape.is_image && [1, 3].contains(&shape.channels);
         if self.shape.is_some() && self.shape().is_none() {
             return Err(Invalid::new("data.shape", "must be [channels, height, width], such as [1, 28, 28]"));
+        } else if self.shape().is_some_and(|shape| !(1..=MAX_VALUES).contains(&shape.len())) {
+            return Err(Invalid::new("data.shape", format!("must make 1 to {MAX_VALUES} values a sample")));
         } else if self.source == Some(Source::Images) && !self.shape().is_none_or(is_picture) {
             return Err(Invalid::new("data.shape", "must be [channels, height, width], with 1 channel or 3"));
         } else if self.feature_columns.is_some() && self.ignore_columns.is_some() {

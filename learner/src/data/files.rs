@@ -106,8 +106,9 @@ impl<'a> Bundle<'a> {
         Ok(Self { root, files: Files::new(paths)?, content })
     }
 
-    pub(super) fn digest(&self) -> String {
-        self.files.digest(self.root)
+    /// All that decoding depends on.
+    pub(super) fn key(&self) -> (String, bool) {
+        (self.files.digest(self.root), matches!(self.content, Content::Packed(_)))
     }
 
     /// Decodes each chosen file, in memory. The order of the results is `choose`'s, not an archive's own.

@@ -182,7 +182,12 @@ fn client_maps_give_images_their_clients_and_labels() {
     assert!(digests.len() == 3 && digests[..2] == changed[..2] && digests[2] != changed[2]);
 
     assert_fails("source = 'images'\npath = ''", &files, "b.JPG: its shape is [3, 9, 9], but that of");
-    assert_fails("source = 'images'\npath = ''\nshape = [3, 99999, 99999]", &files, "set a smaller data.shape");
+    let many = [&files[..], &[file("many.csv", format!("{header}\n{}", "1,w/a.png,cat,0\n".repeat(700)))]].concat();
+    assert_fails(
+        "source = 'images'\npath = ''\nclient_map = 'many.csv'\nshape = [3, 3000, 3000]",
+        &many,
+        "a smaller data.shape",
+    );
     files[2].1.truncate(45);
     assert_fails(settings, &files, "a.png: the image is truncated or damaged");
     files.remove(3);
@@ -203,7 +208,7 @@ fn folders_name_the_classes_and_a_moved_image_changes_the_digest() {
     assert_fails(settings, &tree(["train/dog/a.png", "train/b.png", "val/dog/c.png"]), r#""b.png" have no class"#);
     assert_fails(
         settings,
-        &tree(["train/dog/a.png", "train/cat/b.png", "val/cow/c.png"]),
+        &tree(["train/dog/a.png", "train/cat/b.png", "Test/cow/c.png"]),
         r#"the class "cow" is not in"#,
     );
     assert_fails(settings, &vec![file("cat/a.gif", "GIF89a")], "a.gif: this is no PNG or JPEG");

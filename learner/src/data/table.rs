@@ -71,7 +71,7 @@ fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, is_test: bool) -> 
     let label = table.column(&label)?;
     let client = match &config.client_column {
         Some(name) => named(name, "data.client_column")?,
-        None => table.find(&["client", "client_id"])?,
+        None => table.find(&["client", "client_id", "client id"])?,
     };
     let ignored = config.ignore_columns.iter().flatten().map(|name| named(name, "data.ignore_columns"));
     let ignored = ignored.collect::<Result<Vec<_>, _>>()?;

@@ -8,11 +8,12 @@ use fedclock_formats::table::Table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-const CLIENT: &[&str] = &["client_id", "client"];
-const SAMPLE: &[&str] = &["sample_path", "path"];
-const LABEL: &[&str] = &["label_id", "label", "label_name"];
-/// The names of the test split; the first that is there counts.
-const TEST: [&str; 2] = ["test", "val"];
+const CLIENT: &[&str] = &["client_id", "client id", "client"];
+const SAMPLE: &[&str] = &["sample_path", "sample path", "path"];
+const LABEL: &[&str] = &["label_id", "label id", "label", "label_name", "label name"];
+/// The names of the splits; the first that is there counts.
+const TRAIN: &[&str] = &["train", "training"];
+const TEST: &[&str] = &["test", "testing", "val", "valid", "validation"];
 /// Kinds that cannot be decoded are listed too, so that they give an error and do not go missing.
 const IMAGES: [&str; 11] = ["png", "jpg", "jpeg", "jfif", "bmp", "gif", "pgm", "ppm", "tif", "tiff", "webp"];
 /// How far below a class's folder its images may be.
@@ -50,9 +51,12 @@ impl Listing {
     }
 
     fn from_folders(config: &DataConfig, root: &Path) -> Result<Self> {
-        let inner = |name: &str| Some(root.join(name)).filter(|folder| folder.is_dir());
-        let (train, test) =
-            inner("train").map_or((root.into(), None), |train| (train, TEST.into_iter().find_map(inner)));
+        let inner = |names: &[&str]| {
+            let spellings =
+                |name: &&str| [name.to_string(), name[..1].to_uppercase() + &name[1..], name.to_uppercase()];
+            names.iter().flat_map(spellings).map(|name| root.join(name)).find(|folder| folder.is_dir())
+        };
+        let (train, test) = inner(TRAIN).map_or((root.into(), None), |train| (train, inner(TEST)));
         let test = config.test_path.clone().or(test);
         let splits = [classified(&train)?, test.as_deref().map_or(Ok(Vec::new()), classified)?];
         let names: Vec<IdKey> = match &config.classes {

@@ -17,7 +17,7 @@ pub(super) fn read(path: &Path, test_path: Option<&Path>, inputs: &mut Vec<Input
     let bundles = [Some(path), test_path].into_iter().flatten().map(|path| Bundle::open(path, choose));
     let bundles = bundles.collect::<Result<Vec<_>>>()?;
     inputs.extend(bundles.iter().flat_map(|bundle| bundle.files.inputs.clone()));
-    let key = ("leaf", bundles.iter().map(Bundle::digest).collect::<Vec<_>>());
+    let key = ("leaf", bundles.iter().map(Bundle::key).collect::<Vec<_>>());
     let is_slow = bundles.iter().any(|bundle| cache::is_slow(bundle.files.paths.len(), bundle.files.bytes));
     cache::cached(path, key, is_slow, || {
         let mut shards = bundles[0].decode(parse)?;

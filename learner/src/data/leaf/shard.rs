@@ -2,7 +2,7 @@
 
 use crate::data::loaded::{MAX_CLASSES, whole_label};
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -105,12 +105,14 @@ struct Shard {
 
 /// The users of a shard, checked against the shard's own list of them.
 pub(super) fn parse(text: &str) -> Result<BTreeMap<String, User>, String> {
-    let Shard { users, num_samples, user_data: UserData(found) } =
-        serde_json::from_str(text).map_err(|cause| match cause.classify() {
-            serde_json::error::Category::Eof => format!("the file is truncated: {cause}"),
-            serde_json::error::Category::Syntax => format!("this is not valid JSON: {cause}"),
-            _ => cause.to_string(),
-        })?;
+    let Shard { users, num_samples, user_data: UserData(found) } = serde_json::from_str(text).map_err(|cause| {
+        // An error that names its user no longer says what kind it is.
+        match serde_json::from_str::<IgnoredAny>(text) {
+            Err(syntax) if syntax.is_eof() => format!("the file is truncated: {syntax}"),
+            Err(syntax) => format!("this is not valid JSON, which has no NaN, Infinity or comments: {syntax}"),
+            Ok(_) => cause.to_string(),
+        }
+    })?;
     let Some(users) = users else { return Ok(found) };
     if let Some(sizes) = num_samples.as_ref().filter(|sizes| sizes.len() != users.len()) {
         return Err(format!("`users` has {} entries, but `num_samples` has {}", users.len(), sizes.len()));
