@@ -1,1 +1,123 @@
+//! Users' own data sets, the cache of decoded data, and the `data` command.
 
+use crate::{Sandbox, shared};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+fn census(sandbox: &Sandbox, arguments: &str) -> Value {
+    serde_json::from_str(&sandbox.ok(&format!("data {arguments} --json"))).unwrap()
+}
+
+/// A LEAF file of over 1 MiB in `leaf.toml`: ten users of 100 samples, whose label is whether the first feature is high.
+fn write_leaf(sandbox: &Sandbox, high: f64) {
+    let user = |user: usize| {
+        let noise = |sample: usize| (1..64).map(move |place| ((user + 10 * sample) as f64 * place as f64).sin());
+        let x = (0..100).map(|sample| [high * (sample % 2) as f64 - 1.0].into_iter().chain(noise(sample)).collect());
+        (format!("u{user}"), json!({"x": x.collect::<Vec<Vec<f64>>>(), "y": ([0, 1].repeat(50))}))
+    };
+    sandbox.write("leaf.json", json!({"user_data": (0..10).map(user).collect::<Value>()}).to_string());
+    sandbox.write("leaf.toml", "rounds = 10\ndata = { source = 'leaf', path = 'leaf.json' }\nround.participants = 4");
+}
+
+fn entries(sandbox: &Sandbox) -> Vec<PathBuf> {
+    let files = std::fs::read_dir(sandbox.path("cache/decoded")).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_none()).collect()
+}
+
+#[test]
+fn a_slow_decode_happens_once_and_no_state_of_the_cache_changes_a_result() {
+    let sandbox = Sandbox::new();
+    write_leaf(&sandbox, 2.0);
+    let decodes = |out: &str, cache: &str, learners: u32| {
+        let mut command = sandbox.command(&format!("run leaf.toml --learners {learners} --out {out}"));
+        let output = command.env("FEDCLOCK_CACHE", cache).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && stderr.contains("100 of its 1000 samples are held out"), "{stderr}");
+        sandbox.assert_same_bytes("off", out);
+        stderr.matches("Decoding").count()
+    };
+    decodes("off", "off", 1);
+    assert!(*sandbox.perf("off", "top_1").last().unwrap() > 90.0);
+    assert_eq!(
+        [decodes("cold", "cache", 3), decodes("warm", "cache", 1), decodes("blocked", "leaf.toml", 1)],
+        [1, 0, 1]
+    );
+
+    let [entry] = &entries(&sandbox)[..] else { panic!("{:?}", entries(&sandbox)) };
+    let mut bytes = std::fs::read(entry).unwrap();
+    bytes[100_000] ^= 0x40;
+    std::fs::write(entry, bytes).unwrap();
+    assert_eq!([decodes("damaged", "cache", 1), decodes("mended", "cache", 1)], [1, 0]);
+
+    let recorded = &sandbox.json("warm/manifest.json")["inputs"][0]["sha256"];
+    assert_eq!(*recorded, fedclock_base::digest(&sandbox.read("leaf.json")));
+
+    write_leaf(&sandbox, 3.0);
+    sandbox.ok("run leaf.toml --out changed");
+    assert!(entries(&sandbox).len() == 2 && sandbox.read("changed/rounds.csv") != sandbox.read("off/rounds.csv"));
+}
+
+#[test]
+fn data_shows_a_partition_worked_by_hand() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", "Client;Label;x\na;cat;1\nb;<dog>;2\nb;cat;3,5\nb;<dog>;4\n");
+    sandbox.write("test.csv", "x,label,client\n1,cat,c\n");
+    sandbox.write("table.toml", "[data]\nsource = 'csv'\npath = 'train.csv'\ntest_path = 'test.csv'\nmin_samples = 2");
+    let found = census(&sandbox, "table.toml");
+    let counts = ["clients", "empty_clients", "eligible_clients", "train_samples", "test_samples", "classes"];
+    assert_eq!(counts.map(|key| found[key].as_u64().unwrap()), [3, 1, 1, 4, 1, 2]);
+    assert_eq!(found["size"], json!({"min": 1.0, "p10": 1.2, "p50": 2.0, "p90": 2.8, "max": 3.0, "mean": 2.0}));
+    assert_eq!(
+        (&found["class_names"], &found["per_client"][1]["labels"]),
+        (&json!(["<dog>", "cat"]), &json!([[0, 2], [1, 1]]))
+    );
+    assert!(!sandbox.path("partition.svg").exists());
+
+    // The divergences are H(5/12, 7/12) − (H(1/3, 2/3) + 1) / 2 and H(3/4, 1/4) − 1/2.
+    let text = sandbox.ok("data table.toml");
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in [
+        "csv: 3 clients, 4 training samples in 2 classes",
+        "<dog> (2), cat (2)",
+        "(bits) 0.021 0.050 0.166 0.282 0.311",
+    ] {
+        assert!(words.contains(part), "{text}");
+    }
+    assert!(String::from_utf8(sandbox.read("partition.svg")).unwrap().contains("&lt;dog&gt;"));
+    sandbox.ok("data table.toml --out figure.png");
+    assert!(sandbox.read("figure.png").starts_with(b"\x89PNG"));
+    sandbox.fails("data table.toml --out figure.gif", 2, "end the name in .svg");
+    sandbox.fails("data table.toml --set data.label_column=x --set data.shape=[1,2,3,4]", 2, "data.shape: must be");
+}
+
+#[test]
+fn data_agrees_with_the_clients_of_a_run() {
+    let sandbox = Sandbox::new();
+    let rows: String = (0..300).map(|row| format!("{row},{}\n", row % 3)).collect();
+    sandbox.write("table.csv", format!("x,label\n{rows}"));
+    let config =
+        "rounds = 0\n[data]\nsource = 'csv'\npath = 'table.csv'\nclients = 12\npartition = 'dirichlet'\nholdout = 0.2";
+    sandbox.write("table.toml", config);
+    sandbox.ok("run table.toml --out a");
+    let found = census(&sandbox, "table.toml");
+    let sizes = found["per_client"].as_array().unwrap().iter().map(|client| client["samples"].as_f64().unwrap());
+    assert_eq!(sizes.collect::<Vec<_>>(), sandbox.column("a/clients.csv", "size"));
+    assert_eq!((&found["class_sizes"], &found["test_samples"]), (&json!([80, 80, 80]), &json!(60)));
+    assert!(sandbox.ok("data table.toml --set data.seed=7").contains("held out by data.holdout = 0.2, with seed 7"));
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_leaf_files_give_their_known_counts() {
+    let sandbox = Sandbox::new();
+    sandbox.write("leaf.toml", "data.source = 'leaf'");
+    let counts = |name: &str| {
+        let found =
+            census(&sandbox, &format!("leaf.toml --set data.path={}", shared("data/leaf").join(name).display()));
+        ["clients", "train_samples", "test_samples", "classes"].map(|key| found[key].as_u64().unwrap())
+    };
+    assert_eq!(counts("femnist.tar.xz"), [105, 14_708, 1_685, 62]);
+    assert_eq!(counts("synthetic_1_1_test.json")[..3], [30, 1_084 - 108, 108]);
+    let path = shared("data/leaf/synthetic_1_1_test.json");
+    assert!(sandbox.ok(&format!("data leaf.toml --set data.path={}", path.display())).contains("60 flat features"));
+}
