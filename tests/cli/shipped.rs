@@ -1,6 +1,6 @@
 //! Every shipped config learns.
 
-use crate::{Sandbox, repository};
+use crate::{Sandbox, repository, shared};
 
 /// The Fashion-MNIST configs, and the top-1 accuracy that each must end above.
 const FLOORS: [(&str, f64); 3] = [("fashion-fedavg", 82.0), ("fashion-oort", 80.0), ("fashion-stale", 75.0)];
@@ -11,7 +11,18 @@ fn the_quickstart_gains_25_points_and_no_config_lacks_a_floor() {
     sandbox.ok("run @configs/quickstart.toml --out a");
     let accuracies = sandbox.perf("a", "top_1");
     assert!(accuracies[accuracies.len() - 1] > accuracies[0] + 25.0, "{accuracies:?}");
-    assert_eq!(std::fs::read_dir(repository("configs")).unwrap().count(), 2 + FLOORS.len());
+    assert_eq!(std::fs::read_dir(repository("configs")).unwrap().count(), 3 + FLOORS.len());
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_femnist_passes_75_percent_on_the_real_traces() {
+    let sandbox = Sandbox::new();
+    let config = std::fs::read_to_string(repository("configs/femnist.toml")).unwrap();
+    sandbox.write("femnist.toml", config.replace("../../shared", &shared("").display().to_string()));
+    sandbox.ok("run femnist.toml --set eval.every=1000 --out a");
+    let accuracy = sandbox.perf("a", "top_1")[1];
+    assert!(accuracy > 75.0, "femnist ends at {accuracy}");
 }
 
 #[test]
