@@ -61,7 +61,7 @@ impl Draft {
     }
 
     /// A comment on something that the user has to settle.
-    pub(super) fn to_do(&mut self, text: &str) {
+    pub(super) fn ask(&mut self, text: &str) {
         self.to_do += 1;
         self.comment(&format!("TO DO: {text}"));
     }
@@ -112,7 +112,7 @@ impl Draft {
         if let Some(Entry { key: name, fate: Fate::Left(_), .. }) =
             self.job.last(keys).map(|index| &self.job.conf[index])
         {
-            self.to_do(&format!(
+            self.ask(&format!(
                 "the job's {name} cannot be used, as the list at the end says; choose `{key}` yourself."
             ));
         }

@@ -62,7 +62,7 @@ fn path(draft: &mut Draft, key: &str, keys: &[&str]) -> bool {
         }
     }
     if let Some(variable) = unset {
-        draft.to_do(&format!("${variable} is not set; write the path out, or set it and import again."));
+        draft.ask(&format!("${variable} is not set; write the path out, or set it and import again."));
     }
     draft.write(key, path, &name);
     true
@@ -87,7 +87,7 @@ fn data(draft: &mut Draft) -> bool {
             }
         }
         None => {
-            draft.to_do(&format!(
+            draft.ask(&format!(
                 "the dataset {name} is not built in. Write a function that loads it (docs/python.md), or save it as \
                  an npz, a CSV or a LEAF folder and give `source` and `path` in place of `python` (docs/data.md)."
             ));
@@ -117,7 +117,7 @@ fn images(draft: &mut Draft, side: i64) {
         Some((_, map)) if map.to_lowercase().ends_with(".csv") => drop(path(draft, "client_map", &CLIENT_MAP)),
         Some(_) => {
             draft.leave(&CLIENT_MAP, "it is not a CSV");
-            draft.to_do(
+            draft.ask(
                 "`client_map` takes a CSV of client_id,sample_path,label_name,label_id. Without one, fedclock looks \
                  for FedScale's client_data_mapping/train.csv under `path`.",
             );
@@ -154,7 +154,7 @@ fn model(draft: &mut Draft, has_images: bool) -> String {
     if let Some(preset) = preset {
         draft.write("preset", preset, &format!("model {name}"));
     } else {
-        draft.to_do(&format!(
+        draft.ask(&format!(
             "the model {name} is not built in, and a small one stands in for it. To train yours, write a function \
              that returns it (docs/python.md) and put this line in place of `preset`:"
         ));
@@ -173,7 +173,7 @@ fn policy(draft: &mut Draft) -> Policy {
         "avg" => Policy::Average,
         _ => {
             draft.leave(&["gradient_policy"], "fedclock has no such optimiser");
-            draft.to_do(&format!(
+            draft.ask(&format!(
                 "the gradient policy {name} is not built in; [server] has plain averaging in its place."
             ));
             Policy::Average
