@@ -37,8 +37,6 @@ MODES = {
 }
 REPEATABLE = ["rounds.csv", "participation.csv", "sampler.csv", "training_perf.json", "training_perf", "model.safetensors"]
 FAULTS = ["kill aggregator", "kill aggregator", "terminate aggregator", "kill learner", "freeze learner"]
-# The only reasons for which a disturbed run may stop by itself.
-EXCUSES = ["interrupted", "no learner is left"]
 
 
 def learners_of(pid: int) -> list[int]:
@@ -62,8 +60,15 @@ def strike(process: "subprocess.Popen[bytes]", fault: str, rng: random.Random) -
         else:
             os.kill(target, signal.SIGKILL if fault.startswith("kill") else signal.SIGTERM)
     if fault.endswith("aggregator"):
-        process.wait()
+        process.wait(timeout=600)
     return True
+
+
+def is_explained(code: int, log: str, faults: list[str]) -> bool:
+    """Whether these faults may end a run in this way. A signal that comes before its handler kills."""
+    if faults[-1:] == ["kill aggregator"]:
+        return code == -signal.SIGKILL
+    return faults[-1:] == ["terminate aggregator"] and (code == -signal.SIGTERM or "interrupted" in log)
 
 
 def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng: random.Random) -> list[str]:
@@ -73,6 +78,7 @@ def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng:
     start = [*start, "--set", f"checkpoint.every_s={rng.choice([0, 0, 0.1, 1000])}", "--out", str(out)]
     while True:
         command = [start[0], "resume", str(out)] if (out / "config.toml").exists() else start
+        before = len(struck)
         with tempfile.TemporaryFile("w+") as log:
             process = subprocess.Popen([*command, "--learners", str(rng.randint(2, 3))], stdout=log, stderr=log)
             while len(struck) < budget and process.poll() is None:
@@ -82,10 +88,10 @@ def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng:
             code = process.wait(timeout=600)
             log.seek(0)
             text = log.read()
+        if "passing over" in text or code != 0 and not is_explained(code, text, struck[before:]):
+            sys.exit(f"{out.name} ended with {code} after {struck}:\n{text}")
         if code == 0:
             return struck
-        if code > 0 and not any(excuse in text for excuse in EXCUSES):
-            sys.exit(f"{out.name} failed after {struck}:\n{text}")
 
 
 def main() -> None:

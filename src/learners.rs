@@ -11,6 +11,7 @@ use fedclock_protocol::Token;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
@@ -48,6 +49,8 @@ pub(crate) fn awaited(address: &str, token: &TokenArgs) -> Result<Learners> {
     if !address.ip().is_loopback() {
         note("The traffic is not encrypted; on a network that you do not trust, listen on loopback and tunnel it");
     }
+    let address =
+        if address.ip().is_unspecified() { format!("THIS_HOST:{}", address.port()) } else { address.to_string() };
     note(format_args!("Waiting for learners. Start each with: fedclock learner --connect {address}"));
     Ok(Learners::new(listener, token, Vec::new()))
 }
@@ -74,7 +77,9 @@ pub(crate) fn local(count: Option<usize>, threads: Option<usize>, gpus: &[usize]
 }
 
 pub(crate) fn this_program() -> Result<PathBuf> {
-    std::env::current_exe().map_err(|cause| Error::Run(format!("cannot find this program: {cause}")))
+    // Asked once, since the answer changes if a new build replaces the file.
+    static PATH: LazyLock<std::io::Result<PathBuf>> = LazyLock::new(std::env::current_exe);
+    PATH.as_ref().cloned().map_err(|cause| Error::Run(format!("cannot find this program: {cause}")))
 }
 
 /// The arguments of a learner that its run starts.

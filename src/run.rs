@@ -59,17 +59,28 @@ pub(crate) fn run(args: &RunArgs, verbose: u8) -> Result<()> {
         }
     }
     let learners = learners::started(&args.compute, args.slurm, &experiment, verbose)?;
-    conduct(&experiment, learners, origin, args.compute.web)
+    conduct(&experiment, learners, origin, args.compute.web, &slurm_flag(args.slurm))
 }
 
 pub(crate) fn aggregator(args: &AggregatorArgs) -> Result<()> {
     let experiment = Config::load(&args.experiment.config, &args.experiment.set)?.experiment()?;
     let learners = learners::awaited(&args.listen, &args.token)?;
-    conduct(&experiment, learners, Origin::New(destination(args.experiment.out.as_deref())), args.web)
+    let origin = Origin::New(destination(args.experiment.out.as_deref()));
+    conduct(&experiment, learners, origin, args.web, &format!(" --listen {}", args.listen))
 }
 
-/// Takes a run to its end in front of the user.
-pub(crate) fn conduct(experiment: &Experiment, learners: Learners, origin: Origin, web: bool) -> Result<()> {
+pub(crate) fn slurm_flag(on_slurm: bool) -> String {
+    if on_slurm { " --slurm" } else { "" }.into()
+}
+
+/// Takes a run to its end in front of the user. `flags` are those that `resume` would need.
+pub(crate) fn conduct(
+    experiment: &Experiment,
+    learners: Learners,
+    origin: Origin,
+    web: bool,
+    flags: &str,
+) -> Result<()> {
     let (mut display, mut dashboard) = (Display::new(experiment), None);
     let observe = |event: Event| {
         if let (Event::Started { dir, .. }, true) = (&event, web) {
@@ -80,9 +91,9 @@ pub(crate) fn conduct(experiment: &Experiment, learners: Learners, origin: Origi
     let conclusion = block_on(origin.run(experiment, learners, &on_signal()?, observe));
     drop(display);
     let conclusion = conclusion?;
-    crate::print(progress::summary(experiment, &conclusion, &[]))?;
-    let reported = fedclock_report::write_run_report(&conclusion.dir);
-    let advice = format!("To go on: fedclock resume {}", quoted(&conclusion.dir));
+    let reported = crate::print(progress::summary(experiment, &conclusion, &[]))
+        .and(fedclock_report::write_run_report(&conclusion.dir));
+    let advice = format!("To go on: fedclock resume {}{flags}", quoted(&conclusion.dir));
     match &conclusion.stop {
         Stop::Failed(reason) => Err(Error::Run(format!("{reason}\n{advice}"))),
         Stop::Cancelled => Err(Error::Run(format!("the run was interrupted. {advice}"))),

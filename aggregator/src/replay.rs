@@ -129,7 +129,7 @@ pub async fn replay(
     let began = Instant::now();
     experiment.validate()?;
     let profiles = Profiles::load(&experiment.profiles)?;
-    let Setup { mut engine, fleet, mut manifest } = Setup::new(experiment, &description, profiles, false, began)?;
+    let Setup { mut engine, fleet, mut manifest } = Setup::new(experiment, &description, profiles, None, began)?;
     let (mut meter, mut progress) = (Meter::new(engine.clients().len()), Progress::default());
     let dir = RunDir::create(destination, &experiment.name, &experiment.config_text)?;
     manifest.record.device = REPLAY_DEVICE.into();

@@ -2,9 +2,9 @@
 
 use crate::engine::{EngineState, SamplerState, Step};
 use crate::replay::REPLAY_DEVICE;
-use crate::rundir::{CONFIG, Checkpoints, Marks, Point, Record, RunDir, Status};
+use crate::rundir::{CONFIG, Checkpoints, Manifest, Marks, Point, Record, RunDir, Status};
 use crate::{Experiment, Tally, Timing};
-use fedclock_base::{Error, Invalid, Result, VirtualTime};
+use fedclock_base::{Error, Result, VirtualTime};
 use fedclock_protocol::Packed;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -103,54 +103,51 @@ impl Resumable {
 
     /// Refuses an end that the run has passed already, since its config would then no longer repeat it.
     pub(crate) fn check_end(&self, experiment: &Experiment) -> Result<()> {
-        let passed =
-            |key| Err(Error::in_file(self.dir.path(), Error::from(Invalid::new(key, "the run is past it already"))));
-        if self.finished()?.is_some_and(|rounds| experiment.rounds < rounds) {
-            return passed("rounds");
+        let refuse = |problem: &str| Err(Error::in_file(self.dir.path(), problem));
+        let opened = self.checkpoint.as_ref().map_or(0, |at| at.round + u32::from(at.pending.is_some()));
+        let least = opened.max(self.finished()?.unwrap_or(0));
+        if experiment.rounds < least {
+            return refuse(&format!("the run has reached round {least}, so it needs at least that many rounds"));
         }
-        let Some(Checkpoint { round, clocks, pending, history, .. }) = &self.checkpoint else { return Ok(()) };
-        let opened = round + u32::from(pending.is_some());
+        let Some(Checkpoint { clocks, pending, history, .. }) = &self.checkpoint else { return Ok(()) };
         let mut before = history.iter().map(|point| point.evaluation).filter(|point| point.round < opened);
-        if experiment.rounds < opened {
-            passed("rounds")
-        } else if experiment.stop.clock_s.is_some_and(|limit| clocks[usize::from(pending.is_some())].seconds() >= limit)
-        {
-            passed("stop.clock_s")
+        if experiment.stop.clock_s.is_some_and(|limit| clocks[usize::from(pending.is_some())].seconds() >= limit) {
+            refuse("the run is past this stop.clock_s already")
         } else if experiment.stop.top_1.is_some_and(|target| before.any(|point| point.top_1 >= target)) {
-            passed("stop.top_1")
+            refuse("the run is past this stop.top_1 already")
         } else {
             Ok(())
         }
     }
 
     /// Compares what the run has now with what it had, and returns the differences that may pass.
-    pub(crate) fn check_changes(&self, now: &Record) -> Result<Vec<String>> {
-        let Some(then) = &self.record else { return Ok(Vec::new()) };
+    pub(crate) fn check_changes(&self, manifest: &Manifest) -> Result<Vec<String>> {
+        let (Some(then), now) = (&self.record, &manifest.record) else { return Ok(Vec::new()) };
         let refuse = |problem: String| Err(Error::in_file(self.dir.path(), format!("cannot resume: {problem}")));
-        // Files may move, so they are matched by their order. Each change comes with whether it is in Python code.
+        // Python code that made the run fail has to be mended for it to go on.
+        let code_failed = then.status == Status::Failed && then.reason.as_ref().is_some_and(|why| why.contains(".py"));
+        // Files may move, so they are matched by their order. Each change comes with whether it passes unasked.
         let mut changes: Vec<(String, bool)> = (then.inputs.iter().zip(&now.inputs))
             .filter(|(then, now)| then.sha256 != now.sha256)
-            .map(|(_, now)| (format!("{} has changed", now.path), now.path.ends_with(".py")))
+            .map(|(_, now)| (format!("{} has changed", now.path), code_failed && now.path.ends_with(".py")))
             .collect();
         if then.inputs.len() != now.inputs.len() {
             let (then, now) = (then.inputs.len(), now.inputs.len());
             changes.push((format!("the run read {then} input files, and now there are {now}"), false));
         }
-        // Without a checkpoint everything is computed anew, on one device.
-        if then.device != now.device && self.checkpoint.is_some() {
-            changes.push((
-                format!("the run computed on {:?}, and {:?} rounds differently", then.device, now.device),
-                false,
-            ));
+        if then.device != now.device {
+            let change = format!("the run computed on {:?}, and {:?} rounds differently", then.device, now.device);
+            changes.push((change, self.checkpoint.is_none() && then.status != Status::Finished));
         }
-        // Code that made the run fail has to be mended for it to go on.
-        let mended = |is_code: bool| is_code && then.status == Status::Failed;
-        if let Some((change, _)) = changes.iter().find(|(_, is_code)| !self.accepts_changes && !mended(*is_code)) {
-            return refuse(format!("{change}. Undo that, or give --accept-changes for a run that will not repeat"));
+        changes.extend(manifest.change_of_build(then).map(|change| (change, true)));
+        if let Some((change, _)) = changes.iter().find(|(_, passes)| !self.accepts_changes && !passes) {
+            refuse(format!(
+                "{change}. Undo that, or use `fedclock resume --accept-changes`, and the run will not repeat"
+            ))
         } else if then.parameters != now.parameters && self.checkpoint.is_some() {
-            return refuse(format!("the model had {} parameters, and now has {}", then.parameters, now.parameters));
+            refuse(format!("the model had {} parameters, and now has {}", then.parameters, now.parameters))
+        } else {
+            Ok(changes.into_iter().map(|(change, _)| change).collect())
         }
-        let round = self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.round);
-        Ok(changes.into_iter().map(|(change, _)| format!("after round {round}: {change}")).collect())
     }
 }

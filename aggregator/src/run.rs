@@ -59,8 +59,8 @@ async fn drive(
         let described = cancel.run_until_cancelled(pool.describe()).await;
         let (summary, description) =
             described.ok_or_else(|| Error::Run("interrupted before the run began".into()))??;
-        let has_checkpoint = matches!(&origin, Origin::Earlier(earlier) if earlier.checkpoint.is_some());
-        let mut setup = Setup::new(experiment, &description, profiles, has_checkpoint, began)?;
+        let earlier = if let Origin::Earlier(earlier) = &origin { Some(&**earlier) } else { None };
+        let mut setup = Setup::new(experiment, &description, profiles, earlier, began)?;
         let learners = pool.learners();
         (setup.manifest.record.device, setup.manifest.record.learners) = (summary.device.clone(), learners);
         let mut run = Run::new(experiment, &mut pool, description, setup, origin)?;
@@ -121,14 +121,22 @@ impl<'a> Run<'a> {
                 (dir, checkpoints, None)
             }
             Origin::Earlier(earlier) => {
-                let changes = earlier.check_changes(&manifest.record)?;
-                changes.iter().for_each(|change| tracing::warn!("going on, though {change}"));
+                let changes = earlier.check_changes(&manifest)?;
                 let Resumable { dir, record, checkpoints, checkpoint, .. } = *earlier;
-                manifest.follow(record.unwrap_or_default());
-                manifest.record.changes.extend(changes);
+                let record = record.unwrap_or_default();
+                if checkpoint.is_none() && record.rounds > 0 {
+                    tracing::warn!("there is no checkpoint to go on from, so the run starts again at round 0");
+                }
+                manifest.follow(record);
                 if let Some(checkpoint) = &checkpoint {
                     let unfit = |cause| Error::in_file(dir.path(), format!("cannot resume: {cause}"));
                     engine.restore(&checkpoint.engine).map_err(unfit)?;
+                    changes.iter().for_each(|change| tracing::warn!("going on, though {change}"));
+                    let round = checkpoint.round;
+                    manifest
+                        .record
+                        .changes
+                        .extend(changes.iter().map(|change| format!("after round {round}: {change}")));
                 } else {
                     manifest.record.changes.clear();
                 }

@@ -1,9 +1,9 @@
 //! What runs and replays both do before their first round.
 
-use crate::Experiment;
 use crate::engine::{self, Engine};
 use crate::resume::sampler_state;
 use crate::rundir::Manifest;
+use crate::{Experiment, Resumable};
 use fedclock_base::{Error, Input, Result, digest};
 use fedclock_profiles::{Fleet, Profiles};
 use fedclock_protocol::Description;
@@ -16,12 +16,11 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// A run that `has_checkpoint` will give its sampler that state, in place of `sampler.init`'s.
     pub(crate) fn new(
         experiment: &Experiment,
         description: &Description,
         profiles: Profiles,
-        has_checkpoint: bool,
+        earlier: Option<&Resumable>,
         began: Instant,
     ) -> Result<Self> {
         let mut inputs = [&description.inputs, profiles.inputs(), &experiment.sampler.inputs()?].concat();
@@ -29,13 +28,18 @@ impl Setup {
         let names = description.client_ids.as_deref().unwrap_or_default();
         let mut engine =
             Engine::new(experiment, engine::clients(description, &fleet)?, names, fleet.availability().clone())?;
-        if let Some(run) = experiment.sampler.init() {
-            let unusable = |cause| Error::in_file(run, format!("sampler.init cannot start from this run: {cause}"));
-            let state = sampler_state(run).map_err(unusable)?;
-            if !has_checkpoint {
-                engine.adopt(&state).map_err(unusable)?;
+        match (experiment.sampler.init(), earlier.filter(|earlier| earlier.checkpoint.is_some())) {
+            (None, _) => {}
+            // The checkpoint has the sampler's state, so the run that it first came from no longer matters.
+            (Some(_), Some(earlier)) => {
+                inputs.extend(earlier.record.as_ref().and_then(|then| then.inputs.last()).cloned())
             }
-            inputs.push(Input::new(run, digest(&state.bytes)));
+            (Some(run), None) => {
+                let unusable = |cause| Error::in_file(run, format!("sampler.init cannot start from this run: {cause}"));
+                let state =
+                    sampler_state(run).and_then(|state| engine.adopt(&state).map(|()| state)).map_err(unusable)?;
+                inputs.push(Input::new(run, digest(&state.bytes)));
+            }
         }
         let mut manifest = Manifest::new(experiment, began);
         let record = &mut manifest.record;

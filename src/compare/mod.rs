@@ -5,23 +5,27 @@ mod grid;
 use crate::cli::{CompareArgs, ComputeArgs};
 use crate::learners;
 use crate::progress::{Display, aligned, note, printable};
-use crate::resume::check_same;
+use crate::resume::{check_same, decisive};
 use crate::run::{Origin, serve};
 use crate::runtime::{block_on, on_signal};
 use crate::slurm::Array;
 use fedclock_aggregator::{Resumable, Stop, folder_name};
-use fedclock_base::{Error, Result, digest};
+use fedclock_base::{Error, Input, Result, digest, read_input};
 use fedclock_report::{Comparison, Plan, Variant};
 use grid::{Cell, grid};
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use tokio_util::sync::CancellationToken;
+
+/// Larger inputs are only compared between runs.
+const INPUT_LIMIT_MIB: u64 = 1 << 10;
 
 pub(crate) fn compare(args: &CompareArgs, verbose: u8) -> Result<()> {
     let grid = grid(args)?;
     let first = &grid[0][0].experiment;
     // The same command must find the same folder, also with more seeds or another target.
-    let fingerprint = digest([&first.config_text, &args.vary.join("\n")].map(String::as_str).concat().as_bytes());
+    let fingerprint = digest((decisive(first).to_string() + &args.vary.join("\n")).as_bytes());
     let default = Path::new("runs").join(format!("{}-compare-{}", folder_name(&first.name), &fingerprint[..6]));
     let dir = args.experiment.out.clone().unwrap_or(default);
     // Seed by seed, so that an interrupted comparison has whole pairs.
@@ -29,6 +33,7 @@ pub(crate) fn compare(args: &CompareArgs, verbose: u8) -> Result<()> {
     for cell in cells.iter().filter(|cell| Resumable::exists(&dir.join(&cell.folder))) {
         check_same(&dir.join(&cell.folder), &cell.experiment)?;
     }
+    check_inputs(&dir, &cells)?;
     let variants = grid.iter().map(|cells| &cells[0].experiment);
     let gpus = if args.slurm { Vec::new() } else { crate::device::choose_for(args.compute.device, variants)? };
     let variants = grid
@@ -46,6 +51,7 @@ pub(crate) fn compare(args: &CompareArgs, verbose: u8) -> Result<()> {
         false => block_on(run_here(&args.compute, &gpus, verbose, &dir, &cells, &cancel))?,
     };
 
+    check_inputs(&dir, &cells)?;
     let comparison = Comparison::read(&dir, args.target)?;
     comparison.write(&dir)?;
     let notes: Vec<String> = comparison.notes().iter().map(|note| printable(note)).collect();
@@ -127,6 +133,28 @@ async fn run_on_slurm(
         outcome
     });
     Ok(outcomes.filter_map(Result::err).collect())
+}
+
+/// Fails if a run that has begun read another version of an input than there is now, or than another run did.
+fn check_inputs(dir: &Path, cells: &[&Cell]) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Manifest {
+        inputs: Vec<Input>,
+    }
+    let mut digests = BTreeMap::new();
+    for run in cells.iter().map(|cell| dir.join(&cell.folder)) {
+        let manifest =
+            std::fs::read(run.join("manifest.json")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        for Input { path, sha256, .. } in manifest.map_or(Vec::new(), |Manifest { inputs }| inputs) {
+            // Only its reader can work out the digest of a folder.
+            let now = || read_input(path.as_ref(), INPUT_LIMIT_MIB).map_or(sha256.clone(), |(_, now)| now.sha256);
+            if *digests.entry(path.clone()).or_insert_with(now) != sha256 {
+                let problem = format!("this run read another version of {path}; restore that, or give another --out");
+                return Err(Error::in_file(&run, problem));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Keeps a second comparison from rewriting this one's plan.

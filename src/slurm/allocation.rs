@@ -92,7 +92,11 @@ pub(crate) fn learners(args: &ComputeArgs, experiment: &Experiment, verbose: u8)
     let mut names: Vec<&str> = places.iter().map(|place| place.node.name.as_str()).collect();
     names.sort_unstable();
     names.dedup();
-    note(format_args!("Starting {} on {}", plural(places.len() as u64, "learner"), names.join(", ")));
+    note(format_args!(
+        "Starting {} on {}, and listening on {address}",
+        plural(places.len() as u64, "learner"),
+        names.join(", ")
+    ));
     let command = |&Place { node, gpu, threads }: &Place| {
         let mut srun = step(1, Some(&node.name))?;
         let address = SocketAddr::new(node.aggregator, address.port());

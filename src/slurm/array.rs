@@ -16,6 +16,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A controller that restarts fails a few questions.
 const FAILED_QUESTIONS: u32 = 5;
 
+/// Slurm's default limit on the tasks of one array is 1,001.
+const MAX_TASKS: usize = 1000;
+
 pub(crate) struct Array {
     /// Holds the script, and each run's config and log.
     folder: PathBuf,
@@ -44,17 +47,20 @@ impl Array {
         flags.extend(compute.learners.map(|count| format!(" --learners {count}")));
         flags.extend(compute.threads.map(|count| format!(" --threads {count}")));
         let program = quoted(&this_program()?);
-        let mut script = String::from("#!/bin/sh\ncase $SLURM_ARRAY_TASK_ID in\n");
-        for (task, &(run, experiment)) in runs.iter().enumerate() {
-            let config = write(&format!("{run}.toml"), &experiment.config_text)?;
-            let [config, out, log] = [config, self.folder.with_file_name(run), self.log(run)].map(|path| quoted(&path));
-            script += &format!("{task}) exec {program} run {config} {flags} --out {out} >>{log} 2>&1 ;;\n");
+        for (number, runs) in (1..).zip(runs.chunks(MAX_TASKS)) {
+            let mut script = String::from("#!/bin/sh\ncase $SLURM_ARRAY_TASK_ID in\n");
+            for (task, &(run, experiment)) in runs.iter().enumerate() {
+                let config = write(&format!("{run}.toml"), &experiment.config_text)?;
+                let [config, out, log] =
+                    [config, self.folder.with_file_name(run), self.log(run)].map(|path| quoted(&path));
+                script += &format!("{task}) exec {program} run {config} {flags} --out {out} >>{log} 2>&1 ;;\n");
+            }
+            let mut sbatch = Command::new("sbatch");
+            sbatch.current_dir(&self.folder).args(["--parsable", "--requeue", "--output=job-%A_%a.log"]);
+            sbatch.arg(format!("--array=0-{}", runs.len() - 1)).args(options).arg(format!("--job-name={}", self.name));
+            let id = output(sbatch.arg(write(&format!("array-{number}.sh"), &(script + "esac\n"))?))?;
+            note(format_args!("Submitted {} as the job array {}", plural(runs.len() as u64, "run"), id.trim()));
         }
-        let mut sbatch = Command::new("sbatch");
-        sbatch.current_dir(&self.folder).args(["--parsable", "--requeue", "--output=job-%A_%a.log"]);
-        sbatch.arg(format!("--array=0-{}", runs.len() - 1)).args(options).arg(format!("--job-name={}", self.name));
-        let id = output(sbatch.arg(write("array.sh", &(script + "esac\n"))?))?;
-        note(format_args!("Submitted {} as the job array {}", plural(runs.len() as u64, "run"), id.trim()));
         Ok(())
     }
 

@@ -7,8 +7,14 @@ use std::path::{Path, PathBuf};
 impl Sandbox {
     /// Takes a run of `small.toml` that was stopped a few rounds further, and compares it with an undisturbed one.
     pub(crate) fn assert_resumes_like_a_whole_run(&self, run: &str, sets: &str) {
-        let rounds = self.read(&format!("{run}/rounds.csv")).iter().filter(|&&byte| byte == b'\n').count() + 5;
-        self.ok(&format!("resume {run} --rounds {rounds}"));
+        let done = self.read(&format!("{run}/rounds.csv")).iter().filter(|&&byte| byte == b'\n').count() - 1;
+        let (rounds, manifest) = (done + 6, self.json(&format!("{run}/manifest.json")));
+        let log = self.log(&format!("resume {run} --rounds {rounds}"));
+        // Starting over would give the same bytes too. Only a kill or a failed write may cost a round.
+        let from = log.split_once("from round ").map_or(1, |(_, rest)| rest.lines().next().unwrap().parse().unwrap());
+        let may_lose = manifest["status"] == "running" || manifest["reason"].as_str().unwrap().contains("cannot write");
+        assert!(!log.contains("passing over") && (from == done + 1 || may_lose), "{log}");
+        assert!(from >= done || !sets.contains("checkpoint.every_s=0"), "{log}");
         self.ok(&format!("run small.toml {sets} --set rounds={rounds} --out {run}-whole"));
         self.assert_same_bytes(&format!("{run}-whole"), run);
         assert!(self.column(&format!("{run}/timing.csv"), "round").into_iter().eq((1..=rounds).map(|n| n as f64)));
@@ -67,8 +73,9 @@ fn a_finished_run_is_left_alone_and_cannot_be_shortened() {
     sandbox.ok("run small.toml --out a");
     let manifest = sandbox.read("a/manifest.json");
     assert!(sandbox.ok("resume a").contains("finished already, after 6 rounds"));
-    sandbox.fails("resume a --rounds 5", 2, "rounds: the run is past it already");
-    sandbox.fails("resume a --rounds 9 --set stop.top_1=1", 2, "stop.top_1: the run is past it already");
+    assert!(sandbox.ok("resume a --set stop.wall_s=1e-9 --rounds 6").contains("finished already"));
+    sandbox.fails("resume a --rounds 5", 2, "has reached round 6");
+    sandbox.fails("resume a --rounds 9 --set stop.top_1=1", 2, "past this stop.top_1 already");
     sandbox.fails("resume a --rounds 9 --set client.steps=2", 2, "client.steps was 5, and is 2");
     sandbox.edit("a/config.toml", "participants = 13", "participants = 14");
     sandbox.fails("resume a --rounds 9", 2, "round.participants was 13, and is 14");
@@ -112,6 +119,9 @@ fn damage_sends_a_run_back_to_the_checkpoint_before() {
     sandbox.checkpoints("b").iter().for_each(|path| std::fs::write(path, b"").unwrap());
     assert!(!sandbox.log("resume b --rounds 9").contains("from round"));
 
+    sandbox.edit("c/rounds.csv", "\n1,", "\r\n1,");
+    sandbox.fails("resume c --rounds 9", 2, "mend that, or delete this folder");
+    sandbox.edit("c/rounds.csv", "\r", "");
     sandbox.edit("c/rounds.csv", "\n6,", "\n7,");
     assert!(sandbox.log("resume c --rounds 9").contains("rounds.csv has changed since"));
 
@@ -140,6 +150,15 @@ fn an_input_may_move_but_not_change() {
     sandbox.fails("resume a --rounds 20", 2, "rounds differently");
     sandbox.ok("resume a --rounds 20 --accept-changes");
     assert!(sandbox.json("a/manifest.json")["changes"][0].as_str().unwrap().starts_with("after round 14: "));
+    sandbox.edit("a/manifest.json", "\"version\": \"", "\"version\": \"0.");
+    sandbox.ok("resume a --rounds 21");
+    assert!(sandbox.json("a/manifest.json")["changes"][1].as_str().unwrap().contains("the build was"));
+
+    let compare = "compare small.toml --set profiles.capacity=moved.csv --vary rounds=1 --out c --seeds";
+    sandbox.ok(&format!("{compare} 1"));
+    sandbox.ok(&format!("{compare} 2 --set stop.wall_s=1000"));
+    sandbox.edit("moved.csv", "70", "71");
+    sandbox.fails(&format!("{compare} 3"), 2, "read another version of");
 }
 
 #[test]
@@ -152,6 +171,8 @@ fn a_new_run_can_start_from_an_earlier_sampler() {
         [&first[5], &second[0]].map(|row| ["exploration", "explored"].map(|key| row[key].parse::<f64>().unwrap()));
     assert!(began[0] == 0.95 * ended[0] && began[1] >= ended[1], "{ended:?} {began:?}");
     sandbox.assert_resumes_like_a_whole_run("b", "--set sampler.init=a");
+    sandbox.ok("resume a --rounds 7");
+    sandbox.ok("resume b --rounds 13");
     sandbox.fails("run small.toml --set sampler.init=a --set sampler.policy=refl", 2, "its policy was \"oort\"");
     sandbox.fails("run small.toml --set sampler.init=a --set data.clients=99", 2, "other data sizes");
     sandbox.fails("run small.toml --set sampler.init=none", 2, "it has no checkpoint");
@@ -221,7 +242,7 @@ mod signals {
             let (code, log) = Process::spawn(shell.env("CUDA_VISIBLE_DEVICES", "")).finish();
             let error = log.split_once("error: cannot write ").unwrap_or_default().1;
             assert!(code == Some(1) && error.contains(file) && error.contains("fedclock resume"), "{log}");
-            sandbox.assert_resumes_like_a_whole_run(&blocks.to_string(), "");
+            sandbox.assert_resumes_like_a_whole_run(&blocks.to_string(), "--set checkpoint.every_s=0");
         }
     }
 

@@ -64,7 +64,7 @@ fn a_job_array_gives_the_summary_of_a_local_comparison() {
     let folder = "it's%a$(id)";
     sandbox.ok(&format!("{line} --slurm --sbatch=--time=5 --out {folder}"));
     assert!(sandbox.read("local/summary.csv") == sandbox.read(&format!("{folder}/summary.csv")));
-    let script = sandbox.read(&format!("{folder}/slurm/array.sh"));
+    let script = sandbox.read(&format!("{folder}/slurm/array-1.sh"));
     sandbox.ok(&format!("{line} --slurm --threads 1 --out {folder}"));
-    assert!(script == sandbox.read(&format!("{folder}/slurm/array.sh")), "nothing is submitted twice");
+    assert!(script == sandbox.read(&format!("{folder}/slurm/array-1.sh")), "nothing is submitted twice");
 }

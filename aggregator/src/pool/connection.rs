@@ -50,7 +50,7 @@ pub(super) enum Event {
     /// It said why it gives up.
     Failed(LearnerId, Error),
     Lost(LearnerId, String),
-    /// The process in this slot has ended in this way, and is not started again.
+    /// The last process of this command has ended in this way, and is not started again.
     Exited(usize, String),
 }
 

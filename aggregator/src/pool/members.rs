@@ -5,6 +5,7 @@ use super::processes::Processes;
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{Frame, Load, Summary, ToLearner, Token, encode};
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -34,7 +35,7 @@ impl Learners {
 }
 
 pub(super) struct Member {
-    identity: Identity,
+    pub(super) identity: Identity,
     pub(super) width: usize,
     pub(super) outbox: UnboundedSender<Frame>,
     /// The live model versions that it has been sent.
@@ -64,6 +65,7 @@ pub(super) struct Members {
     loading: BTreeMap<LearnerId, Identity>,
     processes: Processes,
     started_elsewhere: bool,
+    address: SocketAddr,
     last_loss: Option<String>,
     events: UnboundedReceiver<Event>,
     /// Its drop closes every socket.
@@ -74,7 +76,8 @@ impl Members {
     pub(super) fn start(Learners { listener, token, commands }: Learners, settings: &str) -> Result<Self> {
         let (sender, events) = mpsc::unbounded_channel();
         let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
-        let listener = listener.map_err(|cause| Error::Run(format!("cannot listen for learners: {cause}")))?;
+        let (address, listener) = (listener.and_then(|listener| Ok((listener.local_addr()?, listener))))
+            .map_err(|cause| Error::Run(format!("cannot listen for learners: {cause}")))?;
         let (started_elsewhere, processes) = (commands.is_empty(), Processes::start(commands, &token, &sender)?);
         let mut listening = JoinSet::new();
         listening.spawn(connection::accept(
@@ -84,7 +87,7 @@ impl Members {
             sender,
         ));
         let (ready, summary, beats, loading, last_loss) = Default::default();
-        Ok(Self { ready, summary, beats, loading, processes, started_elsewhere, last_loss, events, listening })
+        Ok(Self { ready, summary, beats, loading, processes, started_elsewhere, address, last_loss, events, listening })
     }
 
     /// Waits for the first learner and for all local ones, so that the first rounds are not slower than the rest.
@@ -125,9 +128,9 @@ impl Members {
             }
             Event::Failed(id, error) => self.lose(id, &error.to_string()),
             Event::Lost(id, cause) => self.lose(id, &cause),
-            Event::Exited(slot, status) => {
-                self.processes.forget(slot);
-                self.last_loss.get_or_insert(format!("ended with {status}"));
+            Event::Exited(command, status) => {
+                self.processes.forget(command);
+                self.last_loss.get_or_insert(format!("ended with {status}, and never reached {}", self.address));
             }
         }
         Ok(None)
@@ -147,6 +150,7 @@ impl Members {
             return;
         };
         tracing::warn!("refused the {}: {reason}", identity.name);
+        self.last_loss = Some(format!("was refused because {reason}"));
         let _ = outbox.send(encode(&ToLearner::Refused { reason }));
     }
 

@@ -14,6 +14,9 @@ const MAX_BLOCK: usize = 1 << 16;
 /// A block is overdue once it has been out for this long, and for three times as long as all the rest of the work took.
 const OVERDUE: Duration = Duration::from_secs(2);
 
+/// How often the user hears of a request that nobody has answered.
+const REMINDER: Duration = Duration::from_secs(600);
+
 /// A block that has gone out and has no answer yet.
 struct Owed {
     end: usize,
@@ -41,7 +44,7 @@ impl Pool {
     ) -> Result<()> {
         let (blocks, mut next) = (SumTree::<()>::new(len), 0);
         let (mut owed, mut errands) = (BTreeMap::<usize, Owed>::new(), BTreeMap::<LearnerId, Errand>::new());
-        let (began, mut overdue) = (Instant::now(), OVERDUE);
+        let (began, mut overdue, mut reminder) = (Instant::now(), OVERDUE, REMINDER);
         while next < len || !owed.is_empty() {
             errands.retain(|id, _| self.members.ready.contains_key(id));
             let widths: usize = self.members.ready.values().map(|member| member.width).sum();
@@ -69,6 +72,15 @@ impl Pool {
                 owed.insert(block.start, Owed { end: block.end, sent: Instant::now() });
                 errands
                     .insert(id, Errand { work: self.send(id, &request(block.clone())), block, since: Instant::now() });
+            }
+            if began.elapsed() > reminder {
+                for member in self.members.ready.values().filter(|member| member.busy) {
+                    let (name, minutes) = (&member.identity.name, reminder.as_secs() / 60);
+                    tracing::warn!(
+                        "the {name} is alive but still working after {minutes} min; if it is stuck, kill it"
+                    );
+                }
+                reminder += REMINDER;
             }
             // Heartbeats wake this loop too, so an overdue block is noticed within one of them.
             let Some(Reply { id, message, at, bytes }) = self.members.next().await? else { continue };

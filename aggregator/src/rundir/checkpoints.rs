@@ -34,27 +34,27 @@ impl Checkpoints {
         self.folder.join(format!("{PREFIX}{number:06}"))
     }
 
-    /// The newest one that is whole and passes `check`. It warns of each that it passes over.
+    /// The newest one that is whole and passes `check`. It warns of each that it passes over, and fails if that leaves
+    /// none although one may yet be of use.
     pub(crate) fn read<T: DeserializeOwned>(&mut self, check: impl Fn(&T) -> Result<(), String>) -> Result<Option<T>> {
+        let mut mendable = None;
         for number in self.numbers() {
             let path = self.path(number);
-            let bytes = fs::read(&path).map_err(|cause| Error::in_file(&path, cause))?;
-            let whole = bytes.split_last_chunk().filter(|(body, sum)| crc32c::crc32c(body).to_le_bytes() == **sum);
-            let problem = match whole.filter(|(body, _)| !body.is_empty()).map(|(body, _)| body.strip_prefix(HEADER)) {
-                None => "it is damaged".into(),
-                Some(None) => return Err(Error::in_file(&path, "a newer fedclock wrote this checkpoint; use that")),
-                Some(Some(body)) => {
-                    let state = rmp_serde::from_slice(body).map_err(|cause| Error::in_file(&path, cause))?;
-                    let Err(problem) = check(&state) else {
+            let problem = match fs::read(&path).map(|bytes| decode(&path, &bytes)) {
+                Err(cause) => &*mendable.insert(cause.to_string()),
+                Ok(state) => match state?.map(|state| check(&state).map(|()| state)) {
+                    None => "it is damaged",
+                    Some(Err(problem)) => mendable.insert(problem),
+                    Some(Ok(state)) => {
                         self.good = Some(number);
                         return Ok(Some(state));
-                    };
-                    problem
-                }
+                    }
+                },
             };
             tracing::warn!("passing over the checkpoint {}: {problem}", path.display());
         }
-        Ok(None)
+        let advice = "mend that, or delete this folder to start again from round 0";
+        mendable.map_or(Ok(None), |problem| Err(Error::in_file(&self.folder, format!("{problem}; {advice}"))))
     }
 
     /// Adds a checkpoint, and then removes all others but the last good one.
@@ -71,4 +71,13 @@ impl Checkpoints {
         earlier.into_iter().filter(|&old| Some(old) != before).for_each(|old| drop(fs::remove_file(self.path(old))));
         Ok(())
     }
+}
+
+/// `None` if the file is damaged.
+fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
+    let is_whole = |(body, sum): &(&[u8], &[u8; 4])| !body.is_empty() && crc32c::crc32c(body).to_le_bytes() == **sum;
+    let Some((body, _)) = bytes.split_last_chunk().filter(is_whole) else { return Ok(None) };
+    let body =
+        body.strip_prefix(HEADER).ok_or_else(|| Error::in_file(path, "a newer fedclock wrote this checkpoint"))?;
+    rmp_serde::from_slice(body).map(Some).map_err(|cause| Error::in_file(path, cause))
 }

@@ -39,6 +39,9 @@ pub(crate) struct Record {
     /// What was different when it was resumed, if anything was.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) changes: Vec<String>,
+    /// Only read: a manifest is written with this build's.
+    #[serde(skip_serializing, default)]
+    build: serde_json::Value,
 }
 
 impl Record {
@@ -84,6 +87,12 @@ impl Manifest {
     pub(crate) fn follow(&mut self, earlier: Record) {
         (self.began.1, self.record.resumes, self.record.changes) =
             (earlier.wall_s, earlier.resumes + 1, earlier.changes);
+    }
+
+    /// Says so if another build wrote `earlier`.
+    pub(crate) fn change_of_build(&self, earlier: &Record) -> Option<String> {
+        let [then, now] = [&earlier.build, &serde_json::json!(self.machine)["build"]].map(ToString::to_string);
+        (then != now).then(|| format!("the build was {then}, and is {now}").replace('"', ""))
     }
 
     /// The run's wall time up to `moment`.

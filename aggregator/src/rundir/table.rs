@@ -25,7 +25,7 @@ impl Marks {
     pub(crate) fn check(&self, run: &Path) -> Result<(), String> {
         let results = [super::ROUNDS, super::PARTICIPATION, super::SAMPLER];
         let changed = |name: &&str| self.0.get(*name).is_some_and(|mark| !mark.starts(&run.join(name)));
-        results.into_iter().find(changed).map_or(Ok(()), |name| Err(format!("{name} has changed since")))
+        results.into_iter().find(changed).map_or(Ok(()), |name| Err(format!("{name} has changed since the checkpoint")))
     }
 }
 
