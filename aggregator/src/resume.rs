@@ -1,6 +1,7 @@
 //! What a checkpoint holds, and opening a run to go on with it.
 
 use crate::engine::{EngineState, SamplerState, Step};
+use crate::pool::Version;
 use crate::replay::REPLAY_DEVICE;
 use crate::rundir::{CONFIG, Checkpoints, Manifest, Marks, Point, Record, RunDir, Status};
 use crate::{Experiment, Tally, Timing};
@@ -8,7 +9,6 @@ use fedclock_base::{Error, Result, VirtualTime};
 use fedclock_protocol::Packed;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// A run at any moment when it waits for its learners, or between two rounds.
 #[derive(Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub(crate) struct Checkpoint {
     /// What the engine waits for in the round after `round`.
     pub(crate) pending: Option<Step>,
     /// The live model versions, the latest last.
-    pub(crate) versions: Vec<(u32, Arc<Packed<f32>>)>,
+    pub(crate) versions: Vec<Version>,
     pub(crate) moments: Packed<[f32; 2]>,
     pub(crate) history: Vec<Point>,
     pub(crate) marks: Marks,

@@ -19,6 +19,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// The round that made a model, and its weights.
+pub(crate) type Version = (u32, Arc<Packed<f32>>);
+
 /// What crossed the sockets.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -92,7 +95,7 @@ impl Pool {
     }
 
     /// The live model versions before the latest, for a checkpoint, and the latest one's number.
-    pub(crate) fn older_versions(&self) -> (Vec<(u32, Arc<Packed<f32>>)>, u32) {
+    pub(crate) fn older_versions(&self) -> (Vec<Version>, u32) {
         let latest = self.version_for(u32::MAX);
         let decode = |(_, frame): (_, &Frame)| match rmp_serde::from_slice(&frame.bytes()[4..]) {
             Ok(ToLearner::Model { version, weights, .. }) => (version, weights),
@@ -102,7 +105,7 @@ impl Pool {
     }
 
     /// Takes back the versions of a checkpoint, oldest first.
-    pub(crate) fn restore(&mut self, versions: Vec<(u32, Arc<Packed<f32>>)>) {
+    pub(crate) fn restore(&mut self, versions: Vec<Version>) {
         let oldest = versions.first().map_or(0, |first| first.0);
         let encoded = |(version, weights)| (version, encode(&ToLearner::Model { version, oldest, weights }));
         self.versions = versions.into_iter().map(encoded).collect();
