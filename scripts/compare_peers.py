@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Time fedclock's CPU rounds beside PyTorch's, in turns on an otherwise idle machine, and print the ratios.
 
+A ratio is the peer's time over fedclock's.
+
 pip install torch numpy
 cargo build --release
 scripts/compare_peers.py

@@ -4,6 +4,7 @@ The learner that started it decides which samples make each batch, and turns the
 """
 
 import hashlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from ._channel import Message
 from ._data import Batch, Format, OwnData, Samples, bytes_of, tensor_of
 from ._model import Model, Sgd, load_state
 from ._user import Hook, Refusal, seed_globals
+
+
+def _is_finite(values: Tensor) -> bool:
+    """The sum is much the quicker test, but may overflow."""
+    return math.isfinite(values.sum()) or bool(values.isfinite().all())
 
 
 class LearnerWorker:
@@ -64,7 +70,7 @@ class LearnerWorker:
         if init is not None:
             load_state(module, **init)
         self._model = model = Model(own, module, self._device, next(self._batches(**trial)))
-        if not model.flat().isfinite().all():
+        if not _is_finite(model.flat()):
             raise Refusal(f"{own}: the initial weights hold NaN or infinity")
         state = hashlib.sha256(bytes_of(model.flat()))
         for _, tensor in model.fixed:
@@ -106,8 +112,7 @@ class LearnerWorker:
             middle = 1 << (len(jobs) - 1).bit_length() - 1
             return self._sum(jobs[:middle], losses).add_(self._sum(jobs[middle:], losses))
         update, own = self._update(**jobs[0])
-        # The largest magnitude is NaN if any value is.
-        is_finite = bool(update.abs().max().isfinite() & own.isfinite().all())
+        is_finite = _is_finite(update) and _is_finite(own)
         losses.append(bytes_of(own) if is_finite else None)
         return update if is_finite else update.zero_()
 
