@@ -33,8 +33,9 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
     }
     let scratch = tempfile::tempdir().map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
     let (name, rounds, dir) = (args.run.display(), plural(stored.rounds, "round"), scratch.path().join("run"));
+    let arguments = arguments(args, &stored)?;
     note(format_args!("Repeating the {rounds} of {name}"));
-    let status = play(&arguments(args, &stored)?, &dir)?;
+    let status = play(&arguments, &dir)?;
     // A run that diverges fails, and is still to be compared.
     let Some(fresh) = Record::read(&dir).ok().filter(Record::is_whole) else {
         let failure = if status.code() == Some(2) { Error::Input } else { Error::Run };

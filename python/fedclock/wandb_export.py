@@ -32,6 +32,7 @@ def export(wandb: Any, run: Path, config: dict[str, Any], request: dict[str, Any
         console="off",
         disable_code=True,
         disable_git=True,
+        quiet=True,
         x_disable_meta=True,
         x_disable_stats=True,
         x_disable_machine_info=True,

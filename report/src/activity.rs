@@ -1,6 +1,6 @@
 //! What a run's clients did, from its tables, and the charts of that.
 
-use crate::canvas::{COLOURS, Canvas, Medium, Scale, swatch};
+use crate::canvas::{COLOURS, Canvas, Medium, Scale, readable, swatch};
 use crate::curves::Curve;
 use crate::table::whole_rows;
 use fedclock_base::{Error, Result, VirtualTime, gini};
@@ -147,7 +147,7 @@ impl Activity {
         let last = launches.iter().map(|launch| launch.1).fold(first, f64::max);
         let (unit_s, unit) = VirtualTime::from_seconds(last - first).unit();
         let at = |seconds: f64| (seconds - first) / unit_s;
-        let title = format!("Virtual time ({unit}), counted from {}", VirtualTime::from_seconds(first).readable());
+        let title = format!("Virtual time ({unit}), counted from {}", readable(first));
         let rows = launches.len().max(1) as f64;
         let y = Scale { title: "Launches".into(), range: 0.0..rows, ticks: Vec::new() };
         let mut canvas = Canvas::new(Scale::up_to(title, at(last), 0.0), y, 320.0);

@@ -1,5 +1,6 @@
 //! A chart as SVG: axes, marks and a legend. Text is measured in the embedded font, so nothing is clipped.
 
+use fedclock_base::VirtualTime;
 use std::ops::Range;
 use std::sync::LazyLock;
 use ttf_parser::Face;
@@ -56,6 +57,11 @@ pub(crate) fn rounded(value: f64) -> String {
         }
         _ => format!("{value:.3e}"),
     }
+}
+
+/// A span of time, for people.
+pub(crate) fn readable(seconds: f64) -> String {
+    VirtualTime::from_seconds(seconds).readable()
 }
 
 /// Where a chart is shown.

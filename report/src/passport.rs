@@ -2,10 +2,10 @@
 
 use crate::Record;
 use crate::activity::Activity;
-use crate::canvas::rounded;
+use crate::canvas::{readable, rounded};
 use crate::record::{Evaluation, facts, read_evaluations};
 use crate::table::scan;
-use fedclock_base::{Error, Input, Result, VirtualTime, read_input};
+use fedclock_base::{Error, Input, Result, read_input};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -188,10 +188,6 @@ impl Passport {
         let changes = self.changes.iter().map(|change| format!("Changed at a resume: {}", code(change)));
         lines.into_iter().flatten().chain(changes).collect()
     }
-}
-
-fn readable(seconds: f64) -> String {
-    VirtualTime::from_seconds(seconds).readable()
 }
 
 /// Without the tables of the policies and optimisers that the run did not use.

@@ -2,10 +2,10 @@
 
 use super::charts::{self, LOADS};
 use super::watched::Watched;
-use crate::canvas::{escape, pen, rounded};
+use crate::canvas::{escape, pen, readable, rounded};
 use crate::history::mean;
 use crate::page::{element, figures, html_table};
-use fedclock_base::{Error, VirtualTime};
+use fedclock_base::Error;
 
 const UNKNOWN: &str = "–";
 
@@ -48,10 +48,6 @@ pub(super) fn page(title: &str, is_comparison: bool, items: &[Item]) -> String {
     sections.iter().map(|section| format!("<section>{section}</section>")).collect()
 }
 
-fn readable(seconds: f64) -> String {
-    VirtualTime::from_seconds(seconds).readable()
-}
-
 fn badge(status: &str, text: &str) -> String {
     format!("<span class=\"badge\" data-status=\"{}\">{}</span>", escape(status), escape(text))
 }
@@ -60,16 +56,16 @@ fn bar(progress: f64) -> String {
     format!("<progress aria-label=\"Progress\" value=\"{progress:.3}\"></progress>")
 }
 
-/// A comparison plays its runs one after another, and the finished ones tell how long the waiting ones will take.
+/// A comparison's finished runs tell how long the waiting ones will take, as many at a time as are running now.
 fn overall(items: &[Item], is_comparison: bool) -> String {
     let runs = || items.iter().flat_map(|item| &item.runs);
     let with = |status: &'static str| runs().filter(move |run| run.status() == status);
     let left_s = with("running").filter(|_| is_comparison).find_map(|run| {
-        let left_s = run.left_s()?;
-        let each_s = mean(with("finished").map(|run| Some(run.spent_s()))).unwrap_or(run.spent_s() + left_s);
-        Some(left_s + each_s * with("waiting").count() as f64)
+        let each_s = mean(with("finished").map(|run| Some(run.spent_s()))).or(Some(run.spent_s() + run.left_s()?))?;
+        let running_s: f64 = with("running").map(|run| run.left_s().unwrap_or(each_s)).sum();
+        Some((running_s + each_s * with("waiting").count() as f64) / with("running").count() as f64)
     });
-    let left = left_s.map_or(String::new(), |seconds| format!(", and about {} is left", readable(seconds)));
+    let left = left_s.map_or(String::new(), |seconds| format!(", with about {} left", readable(seconds)));
     format!("{} of {} runs have finished{left}.", with("finished").count(), runs().count())
 }
 
@@ -114,7 +110,7 @@ fn list(items: &[Item]) -> String {
 fn summary(run: &Watched) -> String {
     let problem = run.problem.as_ref().map_or(String::new(), problem);
     let Some(record) = &run.record else { return format!("<p>{}</p>{problem}", badge(run.status(), run.status())) };
-    let resume = (record.status == "killed").then_some("`fedclock resume` goes on with it");
+    let resume = (record.status == "killed").then_some("fedclock resume goes on with it");
     let about = [Some(record.name.as_str()), Some(&record.device), record.reason.as_deref(), resume];
     let about = escape(&about.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     let (rounds, evaluations) = (&run.rounds.gathered, &run.evaluations);
