@@ -25,14 +25,16 @@ mod tests {
     #[test]
     fn every_help_page_has_an_example_that_parses() {
         let mut pages: Vec<_> = Cli::command().get_subcommands().map(|page| (String::new(), page.clone())).collect();
+        pages.retain(|(_, page)| !page.is_hide_set());
         while let Some((parents, page)) = pages.pop() {
             let name = format!("{parents}{} ", page.get_name());
             let help = page.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let examples = help
+            let commands = help
                 .lines()
                 .filter(|line| line.starts_with("  "))
-                .filter_map(|line| line.find("fedclock ").map(|at| &line[at..]));
-            let examples: Vec<_> = examples.map(|line| line.split(['>', '|', ')', '#']).next().unwrap()).collect();
+                .flat_map(|line| line.split(['&', '|', '>', '(', ')', '#']));
+            let examples: Vec<_> =
+                commands.filter_map(|command| Some(&command[command.find("fedclock ")?..])).collect();
             assert!(examples.iter().any(|line| format!("{line} ").starts_with(&format!("fedclock {name}"))), "{name}");
             for line in examples {
                 Cli::command()

@@ -41,8 +41,8 @@ struct Results {
     rounds: u32,
     clock: f64,
     parameters: usize,
-    last: Option<Evaluation>,
-    best: Option<Evaluation>,
+    last: Option<Map<String, Value>>,
+    best: Option<Map<String, Value>>,
     /// The simulated clients' time, the part of it that was not aggregated, and their traffic.
     compute_s: f64,
     wasted_s: f64,
@@ -105,11 +105,11 @@ impl Passport {
                 rounds: record.rounds,
                 clock: record.clock,
                 parameters: record.parameters,
-                last: evaluations.last().cloned(),
-                best: best.cloned(),
+                last: evaluations.last().map(figures),
+                best: best.map(figures),
                 compute_s: activity.compute_s,
                 wasted_s: activity.wasted_s,
-                bytes_sent: activity.transfers as f64 * record.model_kbit * 125.0,
+                bytes_sent: (activity.transfers as f64 * record.model_kbit * 125.0).round(),
                 gini: activity.gini,
             },
             compute: Compute::read(dir, &record)?,
@@ -154,9 +154,12 @@ impl Passport {
         ];
         for (title, evaluation) in [("Last", last), ("Best", best)] {
             let Some(evaluation) = evaluation else { continue };
-            let [round, clock] = ["round", "clock"].map(|key| evaluation.get(key).copied().unwrap_or(0.0));
+            let [round, clock] =
+                ["round", "clock"].map(|key| evaluation.get(key).and_then(Value::as_f64).unwrap_or(0.0));
             let figures = evaluation.iter().filter(|(key, _)| !matches!(key.as_str(), "round" | "clock"));
-            let figures: Vec<_> = figures.map(|(key, value)| format!("{} {}", code(key), rounded(*value))).collect();
+            let figures: Vec<_> = figures
+                .filter_map(|(key, value)| Some(format!("{} {}", code(key), rounded(value.as_f64()?))))
+                .collect();
             lines.push(format!(
                 "{title} evaluation: {}, after round {round} and {}",
                 figures.join(", "),
@@ -188,6 +191,12 @@ impl Passport {
         let changes = self.changes.iter().map(|change| format!("Changed at a resume: {}", code(change)));
         lines.into_iter().flatten().chain(changes).collect()
     }
+}
+
+/// The round is a whole number, as in `training_perf.json`.
+fn figures(evaluation: &Evaluation) -> Map<String, Value> {
+    let number = |key: &str, value: f64| if key == "round" { Value::from(value as u32) } else { value.into() };
+    evaluation.iter().map(|(key, value)| (key.clone(), number(key, *value))).collect()
 }
 
 /// Without the tables of the policies and optimisers that the run did not use.

@@ -36,7 +36,7 @@ fn a_passport_holds_the_runs_facts_and_its_command_repeats_it_from_any_folder() 
     sandbox.ok(&format!("run small.toml --set name=<b>|*x* --set profiles.capacity=fleet.csv --out {odd}"));
     let passport: Value = serde_json::from_str(&sandbox.ok(&format!("passport {odd} --json"))).unwrap();
     let (top_1, results) = (sandbox.perf(odd, "top_1"), &passport["results"]);
-    assert!(results["rounds"] == 6 && results["last"]["top_1"] == top_1[2]);
+    assert!(results["rounds"] == 6 && results["last"]["round"] == 6 && results["last"]["top_1"] == top_1[2]);
     assert!(results["best"]["top_1"] == top_1.into_iter().fold(0.0, f64::max));
     assert!(passport["inputs"][0]["sha256"] == fedclock_base::digest(&sandbox.read("fleet.csv")));
     assert!(passport["settings"]["round"]["participants"] == 13 && passport["format"] == 1);
