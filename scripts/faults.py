@@ -35,7 +35,14 @@ MODES = {
     "bounded": ["round.staleness=3"],
     "async": ["round.mode=async"],
 }
-REPEATABLE = ["rounds.csv", "participation.csv", "sampler.csv", "training_perf.json", "training_perf", "model.safetensors"]
+REPEATABLE = [
+    "rounds.csv",
+    "participation.csv",
+    "sampler.csv",
+    "training_perf.json",
+    "training_perf",
+    "model.safetensors",
+]
 FAULTS = ["kill aggregator", "kill aggregator", "terminate aggregator", "kill learner", "freeze learner"]
 
 

@@ -3,7 +3,7 @@
 use crate::cli::{AggregatorArgs, RunArgs};
 use crate::config::Config;
 use crate::progress::{self, Display, note, quoted};
-pub(crate) use crate::runtime::{block_on, on_signal};
+use crate::runtime::{block_on, on_signal};
 use crate::{learners, resume, slurm, view};
 use fedclock_aggregator::{Conclusion, Destination, Event, Experiment, Learners, Resumable, Stop};
 use fedclock_base::{Error, Result};

@@ -198,7 +198,7 @@ impl<'a> Run<'a> {
     }
 
     fn checkpoint(&mut self) -> Result<()> {
-        let mut marks = Marks::default();
+        let (began, mut marks) = (Instant::now(), Marks::default());
         self.tables.mark(&mut marks).and_then(|()| self.wall_tables.mark(&mut marks))?;
         let (mut versions, latest) = self.pool.older_versions();
         versions.push((latest, self.model.weights.clone()));
@@ -215,7 +215,10 @@ impl<'a> Run<'a> {
             versions,
             marks,
         };
-        self.checkpoints.write(&self.dir, &checkpoint)
+        self.checkpoints.write(&self.dir, &checkpoint)?;
+        self.manifest.write(&self.dir, &self.progress)?;
+        tracing::debug!(round = checkpoint.round, seconds = began.elapsed().as_secs_f64(), "wrote a checkpoint");
+        Ok(())
     }
 
     async fn rounds(&mut self, began: Instant, observe: &mut impl FnMut(Event)) -> Result<Stop> {
@@ -247,8 +250,6 @@ impl<'a> Run<'a> {
             let now = Instant::now();
             if now >= checkpoint_due {
                 self.checkpoint()?;
-                self.manifest.write(&self.dir, &self.progress)?;
-                tracing::debug!(round, seconds = now.elapsed().as_secs_f64(), "wrote a checkpoint");
                 checkpoint_due = Instant::now() + checkpoint.interval(now.elapsed());
             }
             // A round with no update waits for nothing, and heartbeats still need their turn.

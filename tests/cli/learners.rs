@@ -45,10 +45,10 @@ mod signals {
 
     #[test]
     #[cfg(target_os = "linux")]
-    fn memory_is_flat_over_thousands_of_rounds() {
+    fn memory_is_flat_over_thousands_of_rounds_with_64_learners() {
         let sandbox = Sandbox::new();
         let sets = "--set rounds=1000000 --set eval.every=500 --set checkpoint.every_s=0.2";
-        let mut run = Process::start(&sandbox, &format!("run small.toml -v {sets} --out a"));
+        let mut run = Process::start(&sandbox, &format!("run small.toml -v --learners 64 {sets} --out a"));
         let pids = [run.id(), run.next_learner()];
         let peak_kib = |pid: &String| {
             let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -60,6 +60,7 @@ mod signals {
         });
         // Keeping each round's model would add 18 MiB, and keeping its launches 4 MiB.
         assert!(early.iter().zip(late).all(|(early, late)| late < early + 2048), "{early:?} {late:?}");
+        assert_eq!(sandbox.json("a/manifest.json")["learners"], 64);
     }
 
     #[test]
