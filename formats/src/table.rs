@@ -76,7 +76,9 @@ impl<'t> Table<'t> {
         let mut rows = 0;
         while let Some(line) = self.records.advance() {
             if self.records.spans_lines {
-                return Err(format!("line {line}: a quote is not closed on its line, so it swallows the rows below"));
+                return Err(format!(
+                    "line {line}: a quote is not closed on its line, so it swallows the rows below; cells may not hold line breaks"
+                ));
             }
             let record = &self.records.record;
             if (self.columns.len()..record.len()).any(|column| !record[column].trim().is_empty()) {

@@ -82,7 +82,8 @@ impl ProfileFile {
         let (devices, unit) = if is_pickle(&bytes) {
             (keyed::read_pickle(&bytes), "entry")
         } else {
-            match decode_text(path, &bytes)? {
+            let hint = |error| Error::Input(format!("{error}. A pickle needs protocol 2 or later, and no compression"));
+            match decode_text(path, &bytes).map_err(hint)? {
                 text if keyed::is_json(&text) => (keyed::read_json(&text), "entry"),
                 text => (table::read(&text, wanted), "line"),
             }

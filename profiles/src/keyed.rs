@@ -43,6 +43,11 @@ struct Reader {
 
 impl Reader {
     fn add(&mut self, id: IdKey, entry: Entry) -> Result<(), String> {
+        if matches!(&id, IdKey::Text(name) if [COMPUTATION, COMMUNICATION].contains(&&**name)) {
+            return Err(
+                "the file has an entry for each column, not each client; in pandas, use orient=\"index\"".into()
+            );
+        }
         self.entries += 1;
         let (place, of_client) = (self.entries, |cause| format!("client {id}: {cause}"));
         let is_schedule = entry.active.is_some() || entry.inactive.is_some() || entry.finish_time.is_some();

@@ -120,9 +120,9 @@ impl Manifest {
 }
 
 impl History {
-    /// From a `training_perf.json`, Oort's pickled `training_perf`, or a folder that holds either.
+    /// From a `training_perf.json`, a pickle of Oort's or FedScale's, or a folder that holds one.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let file = match ["training_perf.json", "training_perf"]
+        let file = match ["training_perf.json", "training_perf", "testing_perf"]
             .map(|name| path.join(name))
             .into_iter()
             .find(|file| file.exists())

@@ -106,8 +106,8 @@ fn data(draft: &mut Draft) -> bool {
     let most = draft.system.pick(Some(100_000.into()), None);
     draft.carry_as("max_samples", &["filter_more"], most, |text| plain(text).filter(is_limit));
     draft.carry_as("flipped_clients", &["malicious_clients"], None, plain);
-    if draft.take(&["task"]).is_some_and(|(_, task)| !matches!(&*task, "cv" | "speech")) {
-        draft.leave(&["task"], "fedclock trains classifiers, with cross-entropy and SGD");
+    if draft.take(&["task"]).is_some_and(|(_, task)| task != "cv") {
+        draft.leave(&["task"], "built-in models are classifiers, and their histories say cv");
     }
     source.is_some()
 }
@@ -166,6 +166,9 @@ fn model(draft: &mut Draft, has_images: bool) -> String {
 
 fn policy(draft: &mut Draft) -> Policy {
     let name = text_or(draft, "gradient_policy", "").to_lowercase();
+    if draft.system.pick(false, matches!(&*name, "yogi" | "prox")) {
+        draft.ask(&format!("FedScale knows fed-{name}, and ran plain averaging for `{name}`. This config has {name}."));
+    }
     match name.trim_start_matches("fed").trim_start_matches(['-', '_']) {
         "" | "none" => draft.system.pick(Policy::Proximal, Policy::Average),
         "prox" => Policy::Proximal,

@@ -143,3 +143,19 @@ fn shared_histories_give_their_right_answers() {
     assert_eq!(printed.iter().map(|summary| &summary["points"]).collect::<Vec<_>>(), [27, 45, 0, 99]);
     assert!(printed[0]["label"] != printed[2]["label"] && printed[3]["label"] == "oort + fedprox");
 }
+
+#[test]
+fn fedscales_histories_hold_fractions_or_percentages() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("old")).unwrap();
+    for top_1 in [0.75, 75.0] {
+        #[derive(serde::Serialize)]
+        struct File {
+            sample_mode: &'static str,
+            perf: std::collections::BTreeMap<u32, Value>,
+        }
+        let file = File { sample_mode: "random", perf: [(5, json!({ "clock": 9.0, "top_1": top_1 }))].into() };
+        sandbox.write("old/testing_perf", serde_pickle::to_vec(&file, Default::default()).unwrap());
+        assert_eq!(sandbox.ok("plot old"), "random + avg: best top-1 75.00%\n");
+    }
+}

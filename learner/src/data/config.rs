@@ -179,6 +179,11 @@ impl DataConfig {
     }
 
     /// The share that data without a test split gives up for one.
+    /// Whether a setting tells a sample's values apart by their position.
+    pub(super) fn is_by_position(&self) -> bool {
+        self.shape().is_some() || self.normalize.as_ref().is_some_and(|each| each.mean.len().max(each.std.len()) > 1)
+    }
+
     pub(super) fn holdout(&self) -> f64 {
         self.holdout.unwrap_or(HOLDOUT)
     }

@@ -148,7 +148,12 @@ impl<'a> Bundle<'a> {
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     let cause: String = cause.to_string().chars().take_while(|c| *c == ' ' || c.is_ascii_graphic()).take(100).collect();
-    Error::in_file(path, format!("this is not a whole tar or zip archive; it may be truncated or damaged ({cause})"))
+    Error::in_file(
+        path,
+        format!(
+            "this is not a whole tar or zip archive; it may be truncated, or one compressed file that needs unpacking ({cause})"
+        ),
+    )
 }
 
 /// Visits the files in an archive, and checks the archive to its end.
@@ -183,6 +188,8 @@ fn each_member(path: &Path, archive: &[u8], visit: &mut dyn FnMut(PathBuf, &mut 
         if member.header().entry_type().is_file() {
             let name = member.path().map_err(damaged)?.into_owned();
             visit(&name, member.size(), &mut member)?;
+        } else if member.link_name_bytes().is_some() {
+            tracing::warn!("{}: passing over the link {:?}", path.display(), member.path().map_err(damaged)?);
         }
     }
     // The checksum of gzip or xz comes after the end of the tar.

@@ -24,7 +24,7 @@ pub use config::DataConfig;
 pub(crate) use loaded::{Classes, Loaded, Owners};
 pub(crate) use samples::{Features, Samples, Shape};
 
-use config::{Normalize, Partition, Source};
+use config::{Normalize, Source};
 use fedclock_base::{Error, Input, Invalid, Purpose, Result, stream};
 use fedclock_protocol::MAX_TEST_SAMPLES;
 use ndarray::Array2;
@@ -92,8 +92,17 @@ impl Dataset {
             _ => return Self::synthetic(config, seed),
         };
         config.shape().map_or(Ok(()), |shape| loaded.reshape(shape))?;
-        if loaded.owners.is_some() && config.partition != Partition::Iid {
+        let usual = DataConfig::default();
+        if loaded.owners.is_some() && (config.partition, config.clients) != (usual.partition, usual.clients) {
             tracing::warn!("the data names its clients, so data.partition and data.clients have no effect");
+        }
+        if loaded.test.len() > 0 && config.holdout() != usual.holdout() {
+            tracing::warn!("the data has a test split, so data.holdout has no effect");
+        }
+        let (largest, count) =
+            (loaded.train.labels.iter().max().map_or(0, |&label| label as usize), loaded.train.len());
+        if largest > count.max(1000) {
+            tracing::warn!("labels count from 0, so the label {largest} makes more classes than there are samples");
         }
         let held_out = (loaded.test.len() == 0).then(|| config.holdout());
         if let Some(share) = held_out {

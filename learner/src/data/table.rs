@@ -10,6 +10,8 @@ use std::path::Path;
 /// The text and its numbers are in memory together.
 pub(super) const LIMIT_MIB: u64 = 4 << 10;
 
+pub(super) const CLIENT: &[&str] = &["client_id", "client id", "client-id", "clientid", "client"];
+
 struct Rows<'a> {
     /// The features' names in lower case, in the order of `values`.
     features: Vec<String>,
@@ -25,7 +27,16 @@ pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) ->
     inputs.extend(files.iter().map(|(_, input)| input.clone()));
     let DataConfig { label_column, client_column, feature_columns, ignore_columns, classes, .. } = config;
     let digests = Vec::from_iter(files.iter().map(|(_, input)| &input.sha256));
-    let key = ("csv", digests, label_column, client_column, feature_columns, ignore_columns, classes);
+    let key = (
+        "csv",
+        digests,
+        label_column,
+        client_column,
+        feature_columns,
+        ignore_columns,
+        classes,
+        config.is_by_position(),
+    );
     let is_slow = cache::is_slow(files.len(), files.iter().map(|(text, _)| text.len() as u64).sum());
     cache::cached(path, key, is_slow, || {
         let parse = |index: usize| {
@@ -33,7 +44,7 @@ pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) ->
         };
         let train = parse(0)?;
         let test = if files.len() > 1 { parse(1)? } else { Rows::empty(path, train.features.clone()) };
-        for (one, other) in [(&train, &test), (&test, &train)] {
+        for (one, other) in [(&train, &test), (&test, &train)].into_iter().filter(|_| train.features != test.features) {
             if let Some(name) = one.features.iter().find(|name| !other.features.contains(name)) {
                 let cause = format!("there is no column {name:?}, but {} has one", one.labels.path.display());
                 return Err(Error::in_file(other.labels.path, cause));
@@ -69,23 +80,30 @@ fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, is_test: bool) -> 
         found => Ok(found),
     };
     let label = table.column(&label)?;
-    let client = match &config.client_column {
-        Some(name) => named(name, "data.client_column")?,
-        None => table.find(&["client", "client_id", "client id"])?,
-    };
     let ignored = config.ignore_columns.iter().flatten().map(|name| named(name, "data.ignore_columns"));
     let ignored = ignored.collect::<Result<Vec<_>, _>>()?;
+    let client = match &config.client_column {
+        Some(name) => named(name, "data.client_column")?,
+        None => table.find(CLIENT)?.filter(|&column| !ignored.contains(&Some(column))),
+    };
     let others =
         (0..table.columns().len()).filter(|&at| at != label && Some(at) != client && !ignored.contains(&Some(at)));
     let name = |column: usize| table.columns()[column].to_lowercase();
     let (features, unnamed) = match &config.feature_columns {
         Some(names) => (names.iter().map(|name| table.column(&[name])).collect::<Result<_, _>>()?, Vec::new()),
         None => {
-            // pandas and R put row numbers first, with no name, and pandas reads them back as `Unnamed: 0`.
-            let others =
-                others.filter(|&column| name(column) != "unnamed: 0" && (column > 0 || !name(column).is_empty()));
+            let others = others.filter(|&column| !is_row_number(column, &name(column)));
             let (unnamed, mut features): (Vec<_>, Vec<_>) = others.partition(|&column| name(column).is_empty());
             features.sort_by_cached_key(|&column| (natural_order(&name(column)), name(column)));
+            if config.is_by_position() && !is_test && !features.is_sorted() {
+                return Err(
+                    "data.shape or data.normalize goes by the features' order, and the columns are not in the \
+                            order of their names; list them in data.feature_columns"
+                        .into(),
+                );
+            } else if features.iter().any(|&column| name(column) == "id") {
+                tracing::warn!("{}: `id` is used as a feature; data.ignore_columns can leave it out", path.display());
+            }
             (features, unnamed)
         }
     };
@@ -93,7 +111,8 @@ fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, is_test: bool) -> 
     if let Some([name, _]) = rows.features.array_windows().find(|[one, other]| one == other) {
         return Err(format!("there are two columns named {name:?}"));
     } else if features.is_empty() || features.contains(&label) {
-        return Err("the features must be one or more columns other than the label".into());
+        let header = table.columns().join(",");
+        return Err(format!("the features must be one or more columns other than the label; the header is {header:?}"));
     }
     table.for_each_row(|row| {
         let line = row.line();
@@ -102,7 +121,8 @@ fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, is_test: bool) -> 
         }
         for (&column, name) in features.iter().zip(&rows.features) {
             let hint = |cause| format!("{cause}; if the column is no feature, list it in data.ignore_columns");
-            match row.number(column).map_err(hint)? as f32 {
+            let truth = || ["false", "true"].iter().position(|word| row.cell(column).eq_ignore_ascii_case(word));
+            match row.number(column).or_else(|cause| truth().map(|bit| bit as f64).ok_or(cause)).map_err(hint)? as f32 {
                 value if value.is_finite() => rows.values.push(value),
                 _ => return Err(format!("line {line}: {name:?} is too large for a 32-bit float")),
             }
@@ -114,6 +134,11 @@ fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, is_test: bool) -> 
         check_size(rows.labels.cells.len(), 4 * features.len())
     })?;
     Ok(rows)
+}
+
+/// pandas and R write row numbers first and with no name, and pandas has its own names for them when it reads them back.
+fn is_row_number(column: usize, name: &str) -> bool {
+    column == 0 && name.is_empty() || name.starts_with("unnamed: 0") || ["index", "level_0"].contains(&name)
 }
 
 /// A key under which `x2` comes before `x10`.
@@ -147,6 +172,7 @@ mod tests {
                 "label_column = 'Y'\nclient_column = 'site'\nignore_columns = ['Note']",
                 "site,y,note,a,b\nb,1,hi,1.5,2\n7,0,,-3,4",
             ),
+            ("", "index,Unnamed: 0.1,Client-ID,x2,x10,label\n0,0,b,1.5,2,1\n1,1,7,-3,4,0\n"),
             ("feature_columns = ['z', 'a']", "client,a,m,z,label\nb,2,text,1.5,1\n7,4,,-3,0\n"),
         ] {
             let Loaded { train, test, owners, .. } = load(settings, text, "").unwrap();
@@ -162,6 +188,12 @@ mod tests {
     }
 
     #[test]
+    fn truth_values_are_features_and_an_ignored_client_column_names_nobody() {
+        let loaded = load("ignore_columns = ['client']", "client,a,b,label\n1,True,FALSE,0", "").unwrap();
+        assert_eq!((loaded.train, loaded.owners), (Samples::floats(vec![1.0, 0.0], 2, vec![0]), None));
+    }
+
+    #[test]
     fn faults_name_the_file_and_the_line() {
         for (settings, train, test, message) in [
             ("", "a,y\n1,0", "", "train.csv: found no header with a column \"label\"; name the column"),
@@ -172,6 +204,7 @@ mod tests {
             ("", "a,label\n1e39,0", "", "line 2: \"a\" is too large"),
             ("", "a,,label\n1,2,0", "", "line 2: column 2 has a value, but no name"),
             ("", "a,A,label\n1,2,0", "", "two columns named \"a\""),
+            ("normalize = { mean = [9, 0], std = [1] }", "b,a,label\n1,2,0", "", "list them in data.feature_columns"),
             ("", "label\n0", "", "one or more columns other than the label"),
             ("client_column = 'site'", "a,label\n1,0", "", "no column \"site\", which data.client_column names"),
             ("", "a,b,label\n1,2,0", "a,label\n1,0", "test.csv: there is no column \"b\""),

@@ -1,4 +1,4 @@
-//! The pickled `training_perf` that Oort, FedScale and their forks write.
+//! The pickled histories of Oort (`training_perf`), FedScale (`testing_perf`) and their forks.
 
 use super::{History, Point};
 use fedclock_formats::pickle::{Pickle, Value};
@@ -29,9 +29,15 @@ pub(super) fn read(bytes: &[u8]) -> Result<History, String> {
         let (clock, top_1) = (needed(&["clock"])?, if has_accuracy { top_1? } else { f64::NAN });
         perf.push(Point { round, clock, top_1, loss: number(&["loss"]).filter(|loss| loss.is_finite()) });
     }
+    let is_fedscale = rounds.iter().any(|(_, evaluation)| evaluation.get("top_1").is_some());
+    // FedScale wrote percentages at first, and later fractions.
+    if is_fedscale && has_accuracy && perf.iter().all(|point| point.top_1 <= 1.0) {
+        tracing::warn!("no top_1 in a FedScale history is over 1, so they are read as fractions");
+        perf.iter_mut().for_each(|point| point.top_1 *= 100.0);
+    }
     Ok(History {
         sample_mode: word("sample_mode").unwrap_or("unnamed").into(),
-        gradient_policy: word("gradient_policy").unwrap_or("fedprox").into(),
+        gradient_policy: word("gradient_policy").unwrap_or(if is_fedscale { "avg" } else { "fedprox" }).into(),
         perf,
     })
 }

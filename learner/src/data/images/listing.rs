@@ -2,22 +2,23 @@
 
 use crate::data::files::{has_extension, list};
 use crate::data::labels::{self, Labels};
+use crate::data::table::CLIENT;
 use crate::data::{Classes, DataConfig, Owners, table};
 use fedclock_base::{Error, IdKey, Input, Result, read_text};
 use fedclock_formats::table::Table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-const CLIENT: &[&str] = &["client_id", "client id", "client"];
 const SAMPLE: &[&str] = &["sample_path", "sample path", "path"];
 const LABEL: &[&str] = &["label_id", "label id", "label", "label_name", "label name"];
 /// The names of the splits; the first that is there counts.
 const TRAIN: &[&str] = &["train", "training"];
 const TEST: &[&str] = &["test", "testing", "val", "valid", "validation"];
 /// Kinds that cannot be decoded are listed too, so that they give an error and do not go missing.
-const IMAGES: [&str; 11] = ["png", "jpg", "jpeg", "jfif", "bmp", "gif", "pgm", "ppm", "tif", "tiff", "webp"];
+const IMAGES: [&str; 13] =
+    ["avif", "heic", "png", "jpg", "jpeg", "jfif", "bmp", "gif", "pgm", "ppm", "tif", "tiff", "webp"];
 /// How far below a class's folder its images may be.
-const DEPTH: usize = 4;
+const DEPTH: usize = 16;
 
 pub(super) struct Listing {
     /// The training images, of which there is at least one, and then the test images.
@@ -63,6 +64,7 @@ impl Listing {
             Some(listed) => listed.iter().map(|name| IdKey::new(name)).collect(),
             None => BTreeSet::from_iter(splits[0].iter().map(|(class, _)| class)).into_iter().cloned().collect(),
         };
+        check_level(&train, &splits[0], names.len())?;
         let positions: BTreeMap<&IdKey, u32> = names.iter().zip(0..).collect();
         let label = |(class, image): &(IdKey, PathBuf)| {
             let known = if config.classes.is_some() { "data.classes" } else { "the training data" };
@@ -77,6 +79,24 @@ impl Listing {
             owners: None,
         })
     }
+}
+
+/// Looks for signs that the classes are the folders one level further down.
+fn check_level(folder: &Path, images: &[(IdKey, PathBuf)], classes: usize) -> Result<()> {
+    const ADVICE: &str = "data.path must be the folder that holds one folder for each class";
+    let mut inner = BTreeMap::<_, BTreeSet<_>>::new();
+    for (class, image) in images {
+        let below = image.parent().and_then(|parent| parent.strip_prefix(folder).ok()?.iter().nth(1));
+        inner.entry(class).or_default().extend(below);
+    }
+    if classes < 2 {
+        return Err(Error::in_file(folder, format!("the only class is {:?}; {ADVICE}", images[0].0.to_string())));
+    } else if let [same] = Vec::from_iter(BTreeSet::from_iter(inner.into_values())).as_slice()
+        && same.len() > 1
+    {
+        tracing::warn!("{}: every class has the same folders in it; {ADVICE}", folder.display());
+    }
+    Ok(())
 }
 
 /// The images under `folder`, each with the name of the folder that it is in.

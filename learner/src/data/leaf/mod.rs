@@ -33,8 +33,11 @@ pub(super) fn read(path: &Path, test_path: Option<&Path>, inputs: &mut Vec<Input
         for (file, split, users) in shards {
             for (id, user) in users {
                 if let Some((first, _)) = splits[split as usize].insert(IdKey::new(&id), (file.clone(), user)) {
-                    let (first, hint) =
-                        (first.display(), "if one of the files is for testing, name it in data.test_path");
+                    let hint = match first == file {
+                        true => "ids that are equal as integers are one id",
+                        false => "if one of the files is for testing, name it in data.test_path",
+                    };
+                    let first = first.display();
                     return Err(Error::in_file(&file, format!("the user {id:?} is in {first} too; {hint}")));
                 }
             }
@@ -68,6 +71,13 @@ fn choose(names: &[PathBuf]) -> Result<Vec<(PathBuf, Split)>, String> {
     };
     if of_split("train").next().is_some() {
         let root = only(of_split("train").map(|(root, _)| root).collect())?;
+        let is_buried = |name: &&PathBuf| {
+            let below = Vec::from_iter(name.strip_prefix(&root).into_iter().flatten());
+            below.len() > 2 && ["train", "test"].iter().any(|split| below[0].eq_ignore_ascii_case(split))
+        };
+        if let Some(buried) = shards.clone().find(is_buried) {
+            return Err(format!("{buried:?} is in a folder within its split; move it up, or out of the data"));
+        }
         let train = of_split("train").map(|(_, name)| (name, Split::Train));
         let test = of_split("test").filter(|(own, _)| *own == root).map(|(_, name)| (name, Split::Test));
         return Ok(train.chain(test).collect());
