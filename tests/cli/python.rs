@@ -274,6 +274,7 @@ fn a_policy_resumes_to_the_byte_whenever_it_is_checkpointed() {
 #[ignore = "needs Python with numpy"]
 fn a_faulty_policy_stops_the_run_by_name_and_can_be_mended() {
     let sandbox = Sandbox::new();
+    let sets = format!("{WITH_POLICY} --set checkpoint.every_s=0");
     for (run, fault, message) in [
         ("repeated", "return [available[0]] * 2", "policy.py:Policy: in round 3 select returned client"),
         ("offline", "return [min(set(range(150)) - set(available))]", "which is offline"),
@@ -281,10 +282,10 @@ fn a_faulty_policy_stops_the_run_by_name_and_can_be_mended() {
         ("exits", "os._exit(7)", "policy.py:Policy: Python ended with exit status: 7"),
     ] {
         sandbox.write("policy.py", POLICY.replace("os.write", &format!("if round == 3: {fault}\n        os.write")));
-        sandbox.fails(&format!("run small.toml {WITH_POLICY} --out {run}"), 1, message);
+        sandbox.fails(&format!("run small.toml {sets} --out {run}"), 1, message);
     }
     sandbox.write("policy.py", POLICY);
-    sandbox.assert_resumes_like_a_whole_run("raises", WITH_POLICY);
+    sandbox.assert_resumes_like_a_whole_run("raises", &sets);
 }
 
 #[test]
