@@ -114,7 +114,7 @@ pub(crate) fn destination(out: Option<&Path>) -> Destination {
 pub(crate) fn exit_status(conclusion: &Conclusion) -> Result<()> {
     let kept = format!("The rounds so far are in {}", conclusion.dir.display());
     match &conclusion.stop {
-        Stop::Failed(reason) => Err(Error::Run(format!("{reason}. {kept}"))),
+        Stop::Failed(reason) => Err(Error::Run(format!("{reason}\n{kept}"))),
         Stop::Cancelled | Stop::Diverged(_) => Err(Error::Run(format!("the run {}. {kept}", conclusion.stop.reason()))),
         _ => Ok(()),
     }

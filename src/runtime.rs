@@ -36,7 +36,15 @@ pub(crate) fn on_signal() -> Result<CancellationToken> {
             }
         });
     }
-    std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+    let cancelled = token.clone().cancelled_owned();
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            cancelled.await;
+            tokio::time::sleep(2 * ECHO).await;
+            crate::progress::note("Stopping; interrupt again to end at once");
+            std::future::pending::<()>().await
+        })
+    });
     Ok(token)
 }
 

@@ -34,6 +34,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args) -> Result<()> {
+    if !args.path.exists() {
+        return Err(Error::in_file(&args.path, "there is no such folder"));
+    }
     let mut board = Board::new(&args.path);
     board.check()?;
     let (listener, address) = listen(args.port)?;
@@ -99,7 +102,10 @@ async fn panels(State(board): State<Arc<Mutex<Board>>>, Query(choice): Query<Cho
 /// will do, as a tunnel may change it.
 async fn guard(request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_local = |host: Authority| ["127.0.0.1", "localhost", "[::1]"].contains(&&*host.host().to_ascii_lowercase());
+    let is_local = |host: Authority| {
+        !host.as_str().contains('@')
+            && ["127.0.0.1", "localhost", "[::1]"].contains(&&*host.host().to_ascii_lowercase())
+    };
     let mut response = if host.is_some_and(is_local) {
         next.run(request).await
     } else {

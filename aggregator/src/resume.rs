@@ -127,13 +127,16 @@ impl Resumable {
         // Python code that made the run fail has to be mended for it to go on.
         let code_failed = then.status == Status::Failed && then.reason.as_ref().is_some_and(|why| why.contains(".py"));
         // Files may move, so they are matched by their order. Each change comes with whether it passes unasked.
-        let mut changes: Vec<(String, bool)> = (then.inputs.iter().zip(&now.inputs))
-            .filter(|(then, now)| then.sha256 != now.sha256)
-            .map(|(_, now)| (format!("{} has changed", now.path), code_failed && now.path.ends_with(".py")))
-            .collect();
-        if then.inputs.len() != now.inputs.len() {
-            let (then, now) = (then.inputs.len(), now.inputs.len());
-            changes.push((format!("the run read {then} input files, and now there are {now}"), false));
+        let mut changes = Vec::new();
+        for is_code in [false, true] {
+            let [then, now] = [then, now].map(|record| {
+                Vec::from_iter(record.inputs.iter().filter(|input| input.path.ends_with(".py") == is_code))
+            });
+            let changed =
+                now.iter().enumerate().filter(|(at, now)| then.get(*at).is_none_or(|then| then.sha256 != now.sha256));
+            let changed = changed.map(|(_, now)| format!("{} has changed", now.path));
+            let unread = then.iter().skip(now.len()).map(|then| format!("{} is no longer read", then.path));
+            changes.extend(changed.chain(unread).map(|change| (change, is_code && code_failed)));
         }
         if then.device != now.device {
             let change = format!("the run computed on {:?}, and {:?} rounds differently", then.device, now.device);

@@ -23,11 +23,12 @@ impl Setup {
         earlier: Option<&Resumable>,
         began: Instant,
     ) -> Result<Self> {
-        let mut inputs = [&description.inputs, profiles.inputs(), &experiment.sampler.inputs()?].concat();
+        let mut inputs = [&description.inputs, profiles.inputs()].concat();
         let fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), description.weights.len());
         let names = description.client_ids.as_deref().unwrap_or_default();
         let mut engine =
             Engine::new(experiment, engine::clients(description, &fleet)?, names, fleet.availability().clone())?;
+        inputs.extend_from_slice(engine.sampler_inputs());
         match (experiment.sampler.init(), earlier.filter(|earlier| earlier.checkpoint.is_some())) {
             (None, _) => {}
             // The checkpoint has the sampler's state, so the run that it first came from no longer matters.

@@ -3,6 +3,7 @@
 import io
 import operator
 import pickle
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from . import Feedback
 from ._channel import Message
 from ._user import Hook, Refusal, seed_globals
+
+MUTABLE = (dict, list, set, deque, np.ndarray)
 
 
 class PolicyWorker:
@@ -26,7 +29,7 @@ class PolicyWorker:
             **{name: _read_only(values.astype(np.int64)) for name, values in counts.items()},
             "durations": np.frombuffer(durations, "<f8"),
             "utilities": _read_only(self._utilities),
-            "names": tuple(names) or range(len(self._utilities)),
+            "names": _read_only(np.array(names, object) if names else np.arange(len(self._utilities))),
             "rng": self._rng,
         }
         self._policy = self._hook.call({name: _giving(value) for name, value in self._lent.items()})
@@ -34,7 +37,7 @@ class PolicyWorker:
             raise Refusal(f"{self._hook} has no method select(round, count, available)")
         # Better to hear now that it cannot be saved than at the first checkpoint.
         self.save()
-        return {"type": "done"}
+        return {"type": "started", "files": self._hook.files()}
 
     def select(self, seed: int, round: int, count: int, available: bytes) -> Message:
         self._reseed(seed)
@@ -56,9 +59,12 @@ class PolicyWorker:
         return {"type": "done"}
 
     def save(self) -> Message:
+        # A class without a constructor keeps its state in itself, which pickle leaves out.
+        owned = vars(type(self._policy)).items()
+        shared = {name: value for name, value in owned if isinstance(value, MUTABLE) and not name.startswith("__")}
         state = io.BytesIO()
         try:
-            _Pickler(state, self._lent).dump((self._policy, self._utilities.tobytes()))
+            _Pickler(state, self._lent).dump((self._policy, shared, self._utilities.tobytes()))
         except (pickle.PicklingError, TypeError, AttributeError) as cause:
             raise Refusal(
                 f"{self._hook} cannot be pickled for a checkpoint: {cause}. Keep lambdas, generators and open files "
@@ -67,13 +73,20 @@ class PolicyWorker:
         return {"type": "saved", "state": state.getvalue()}
 
     def restore(self, state: bytes) -> Message:
-        self._policy, utilities = _Unpickler(io.BytesIO(state), self._lent).load()
+        fresh = getattr(self._policy, "__dict__", {})
+        self._policy, shared, utilities = _Unpickler(io.BytesIO(state), self._lent).load()
+        for name, value in shared.items():
+            setattr(type(self._policy), name, value)
+        # A constructor that was mended may set more than the saved one did.
+        for name, value in fresh.items():
+            vars(self._policy).setdefault(name, value)
         self._utilities[:] = np.frombuffer(utilities)
         return {"type": "done"}
 
     def _reseed(self, seed: int) -> None:
         """Every call starts its generators afresh, so a checkpoint need not hold them."""
-        self._rng.bit_generator.state = np.random.PCG64(seed).state
+        # Unlike setting its state, this also seeds the generators that it spawns.
+        np.random.PCG64.__init__(self._rng.bit_generator, seed)
         seed_globals(seed)
 
     def _client(self, pick: Any) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from pathlib import Path
@@ -35,7 +36,9 @@ def load(path: str | os.PathLike[str]) -> Tables:
     """
     folder = Path(path).expanduser()
     manifest = _read_manifest(folder)
-    tables = Tables((file.stem, _read_csv(file)) for file in sorted(folder.glob("*.csv")) if file.stat().st_size)
+    # A run that is going, or was killed, may have written a part of its last row.
+    texts = ((file.stem, file.read_bytes().rpartition(b"\n")[0]) for file in sorted(folder.glob("*.csv")))
+    tables = Tables((name, _read_csv(text)) for name, text in texts if text)
     tables.manifest = manifest
     if manifest.get("kind") == "comparison":
         tables.update(_join_runs(folder, manifest["variants"]))
@@ -58,11 +61,11 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _read_csv(file: Path) -> DataFrame:
+def _read_csv(text: bytes) -> DataFrame:
     import pandas
 
     # Only an empty cell is missing: a client may well be called NA.
-    table = pandas.read_csv(file, keep_default_na=False, na_values=[""], low_memory=False)
+    table = pandas.read_csv(io.BytesIO(text), keep_default_na=False, na_values=[""], low_memory=False)
     if "client" in table and not pandas.api.types.is_numeric_dtype(table["client"]):
         # The file guards such ids against spreadsheets.
         table["client"] = table["client"].replace(r"^'(?=[-=+@\t\r])", "", regex=True)

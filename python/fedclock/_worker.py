@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 from importlib.util import find_spec
 from typing import BinaryIO
 
@@ -22,6 +23,26 @@ def take_streams() -> tuple[BinaryIO, BinaryIO]:
     return requests, replies
 
 
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def guard_forks(*streams: BinaryIO) -> None:
+    """A process that the user's code forks must not hold the frames' pipes open, or outlive this one."""
+    main_thread = threading.get_ident()
+
+    def in_child() -> None:
+        for stream in streams:
+            os.dup2(0, stream.fileno())
+        # The signal comes when the forking thread ends, which only the main one does with its process.
+        if threading.get_ident() == main_thread:
+            die_with_parent()
+
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=in_child)
+
+
 def greeting(role: str) -> str:
     missing = [package for package in NEEDS[role] if find_spec(package) is None]
     if not missing:
@@ -34,9 +55,9 @@ def greeting(role: str) -> str:
 
 def main(role: str) -> None:
     # The channel sees the parent go too, but not while C code holds the interpreter's lock.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     requests, replies = take_streams()
+    guard_forks(requests, replies)
     problem = greeting(role)
     replies.write(f"fedclock worker: {problem}\n".encode(errors="replace"))
     replies.flush()

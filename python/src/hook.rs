@@ -43,8 +43,13 @@ impl Hook {
 
     /// Its file, for the run's record of its inputs.
     pub fn input(&self) -> Result<Input> {
-        Ok(read_input(self.file.as_ref(), LIMIT_MIB)?.1)
+        source_input(self.file.as_ref())
     }
+}
+
+/// One of the user's source files, for the run's record of its inputs.
+pub fn source_input(file: &Path) -> Result<Input> {
+    Ok(read_input(file, LIMIT_MIB)?.1)
 }
 
 impl fmt::Display for Hook {

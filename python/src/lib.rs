@@ -7,7 +7,7 @@ mod hook;
 mod survey;
 mod worker;
 
-pub use hook::Hook;
+pub use hook::{Hook, source_input};
 pub use survey::Survey;
 pub use worker::{Role, Worker, frame};
 

@@ -89,3 +89,27 @@ def test_data_that_breaks_a_rule_is_told_which(loaded, message):
 
 def test_a_missing_package_says_how_to_install_it():
     assert "-m pip install" in explain(ModuleNotFoundError("No module named 'timm'", name="timm"))
+
+
+def test_a_policy_keeps_class_state_spawns_seeded_generators_and_takes_a_mended_constructor(tmp_path):
+    source = """
+class Policy:
+    seen = []
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def select(self, round, count, available):
+        self.seen.append(round)
+        return [len(self.seen), self.rng.spawn(1)[0].integers(2**40)]
+"""
+
+    (tmp_path / "counting.py").write_text(source)
+    worker, hook = PolicyWorker(), {"section": "sampler", "file": str(tmp_path / "counting.py"), "name": "Policy"}
+    worker.start(hook | {"args": {}}, 1, b"", b"", b"", [])
+    worker.select(2, 1, 1, b"")
+    state = worker.save()["state"]
+    expected = worker.select(3, 2, 1, b"")
+    worker._policy.added = 7
+    worker.restore(state)
+    assert worker.select(3, 2, 1, b"") == expected and worker._policy.added == 7

@@ -50,3 +50,9 @@ def test_other_folders_and_newer_formats_are_refused(run):
         (run / "manifest.json").write_text(text)
         with pytest.raises(ValueError, match=message):
             fedclock.load(run)
+
+
+def test_a_half_written_last_row_is_left_out(run):
+    with (run / "rounds.csv").open("a") as rounds:
+        rounds.write("5,19")
+    assert fedclock.load(run).rounds["round"].tolist() == [1, 2, 3, 4]

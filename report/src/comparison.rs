@@ -139,6 +139,7 @@ struct Row {
     gini: Option<f64>,
     failed: usize,
     target: Option<f64>,
+    final_loss: Option<f64>,
 }
 
 /// The results of a comparison's runs.
@@ -158,7 +159,8 @@ impl Comparison {
             variants.iter().map(|variant| Ok((variant.label.clone(), variant.read(dir)?))).collect::<Result<_>>()?;
         let common =
             variants.iter().flat_map(|(_, seeds)| seeds).flatten().filter_map(|run| best(&run.points)).reduce(f64::min);
-        Ok(Self::new(name, variants, target.or(common), target.is_some()))
+        // A model that is no classifier scores 0 throughout, which is no target.
+        Ok(Self::new(name, variants, target.or(common.filter(|&top_1| top_1 > 0.0)), target.is_some()))
     }
 
     fn new(
@@ -174,6 +176,12 @@ impl Comparison {
     /// One run, for its own report.
     pub(crate) fn of_one(name: String, run: Run) -> Self {
         Self::new(name.clone(), vec![(name, vec![Some(run)])], None, false)
+    }
+
+    /// Whether the model is no classifier, so that every top-1 is 0.
+    pub(crate) fn lacks_accuracy(&self) -> bool {
+        let runs = self.variants.iter().flat_map(|(_, seeds)| seeds).flatten();
+        runs.filter_map(|run| best(&run.points)).reduce(f64::max) == Some(0.0)
     }
 
     /// How many runs did not finish.
@@ -216,6 +224,7 @@ impl Comparison {
                 seeds: seeds.len(),
                 reached: seeds.iter().filter_map(arrival).count(),
                 final_top_1: mean(seeds.iter().map(|run| Some(run.as_ref()?.points.last()?.top_1))),
+                final_loss: mean(seeds.iter().map(|run| run.as_ref()?.points.last()?.loss)),
                 rounds_to_target: mean(seeds.iter().map(|run| Some(arrival(run)?.round.into()))),
                 compute_s: over_seeds(|run| run.activity.compute_s),
                 wasted_s: over_seeds(|run| run.activity.wasted_s),
@@ -257,8 +266,9 @@ impl Comparison {
         let (time, work) = (format!("time ({clock})"), format!("compute ({compute})"));
         let (bytes, sent) =
             if rows.iter().any(|row| row.bytes_sent >= Some(1e9)) { (1e9, "sent (GB)") } else { (1e6, "sent (MB)") };
-        let header =
-            ["variant", "reached", &time, "rounds", "speed-up", "final top-1", &work, "wasted %", sent, "Gini"];
+        let by_loss = self.lacks_accuracy();
+        let last = if by_loss { "final loss" } else { "final top-1" };
+        let header = ["variant", "reached", &time, "rounds", "speed-up", last, &work, "wasted %", sent, "Gini"];
         let cells = rows.iter().map(|row| {
             vec![
                 row.variant.clone(),
@@ -266,7 +276,7 @@ impl Comparison {
                 ranged([row.clock_to_target, row.clock_low, row.clock_high], clock_s, 1),
                 number(row.rounds_to_target, 1.0, 0),
                 ranged([row.speedup, row.speedup_low, row.speedup_high], 1.0, 2),
-                number(row.final_top_1, 1.0, 2),
+                if by_loss { number(row.final_loss, 1.0, 4) } else { number(row.final_top_1, 1.0, 2) },
                 number(row.compute_s, compute_s, 1),
                 number(row.wasted_s.zip(row.compute_s).map(|(wasted, all)| wasted / all.max(1e-9)), 0.01, 1),
                 number(row.bytes_sent, bytes, 2),
@@ -293,7 +303,7 @@ impl Comparison {
         for Row { variant, seeds, reached, failed, .. } in rows {
             if *failed > 0 {
                 notes.push(format!("{variant}: {failed} of {seeds} runs failed, and count as not reached."));
-            } else if reached < seeds {
+            } else if reached < seeds && self.target.is_some() {
                 notes.push(format!(
                     "{variant}: not reached in {} of {seeds} runs, so it has no mean time.",
                     seeds - reached

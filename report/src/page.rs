@@ -52,12 +52,15 @@ pub(crate) fn write_page(dir: &Path, comparison: &Comparison, notes: &[String], 
     let durations = Line::in_turn(
         series.iter().zip(&comparison.variants).map(|(series, (_, seeds))| (&*series.label, durations(seeds))),
     );
-    body += &figures([
+    let curves = [
         ("Accuracy against virtual time", curve(Metric::Accuracy, Axis::Clock)),
         ("Accuracy against rounds", curve(Metric::Accuracy, Axis::Rounds)),
         ("Loss against virtual time", curve(Metric::Loss, Axis::Clock)),
         ("Round durations", curves::draw(Medium::Paper, &durations, ("Round".into(), 1.0), "Duration (s)", None)),
-    ]);
+    ];
+    body += &figures(
+        curves.into_iter().filter(|(caption, _)| !(comparison.lacks_accuracy() && caption.starts_with("Accuracy"))),
+    );
     for (label, seeds) in &comparison.variants {
         let Some(Run { activity, .. }) = seeds.iter().flatten().next() else { continue };
         let which = if seeds.len() > 1 { ", first finished seed" } else { "" };

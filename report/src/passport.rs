@@ -88,8 +88,8 @@ impl Passport {
             return Err(Error::in_file(dir, "this run is still going; its passport can be made when it has ended"));
         }
         let (evaluations, activity) = (read_evaluations(dir)?, Activity::read(dir)?);
-        let best =
-            evaluations.iter().reduce(|best, next| if next.get("top_1") > best.get("top_1") { next } else { best });
+        let merit = |point: &Evaluation| (point.get("top_1").copied(), point.get("loss").map(|loss| -loss));
+        let best = evaluations.iter().reduce(|best, next| if merit(next) > merit(best) { next } else { best });
         let output = |name: &str| {
             let mut output = read_input(&dir.join(name), FILE_LIMIT_MIB)?.1;
             output.path = name.into();

@@ -51,6 +51,11 @@ pub trait Sampler {
         Vec::new()
     }
 
+    /// The files that it is made of, for the run's record of its inputs.
+    fn inputs(&self) -> &[fedclock_base::Input] {
+        &[]
+    }
+
     /// Why the last call went wrong, if it did. It is asked after every call, and an error stops the run.
     fn take_failure(&mut self) -> Option<Error> {
         None
@@ -280,11 +285,6 @@ impl SamplerConfig {
         self.validate()?;
         let hook = self.hook()?.expect("it is valid");
         Ok(Box::new(python::Python::start(&self.interpreter, hook, clients, names, seed)?))
-    }
-
-    /// The files that the policy is made of, for the run's record of its inputs.
-    pub fn inputs(&self) -> Result<Vec<fedclock_base::Input>> {
-        self.hook()?.iter().filter(|_| self.policy == Policy::Python).map(Hook::input).collect()
     }
 
     /// The built-in policy for these clients, of which at least one is eligible.

@@ -1,13 +1,14 @@
 //! The user's own policy, in a Python process.
 
 use crate::{Client, ClientId, Error, Feedback, Request, Result, Rng, Sampler};
-use fedclock_base::{Purpose, stream};
+use fedclock_base::{Input, Purpose, stream};
 use fedclock_protocol::Packed;
-use fedclock_python::{Hook, PythonConfig, Role, Worker};
+use fedclock_python::{Hook, PythonConfig, Role, Worker, source_input};
 use rand::Rng as _;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 /// Each `seed` starts the policy's generators afresh.
 #[derive(Serialize)]
@@ -44,6 +45,11 @@ struct Heard {
     utility: Option<f64>,
     loss: Option<f64>,
     staleness: u32,
+}
+
+#[derive(Deserialize)]
+struct Started {
+    files: Vec<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +98,7 @@ pub(crate) struct Python {
     worker: Worker,
     rules: Rules,
     seed: u64,
+    inputs: Vec<Input>,
     failure: Option<Error>,
 }
 
@@ -106,8 +113,10 @@ impl Python {
         hook.input()?;
         let eligible = clients.iter().map(Client::eligible).collect();
         let rules = Rules { policy: hook.to_string(), eligible, names: names.to_vec() };
-        let mut policy = Self { worker: Worker::start(python, Role::Policy)?, rules, seed, failure: None };
-        policy.call::<IgnoredAny>(&Message::start(&hook, policy.seed_after(0), clients, names))?;
+        let mut policy =
+            Self { worker: Worker::start(python, Role::Policy)?, rules, seed, inputs: Vec::new(), failure: None };
+        let Started { files } = policy.call(&Message::start(&hook, policy.seed_after(0), clients, names))?;
+        policy.inputs = files.iter().map(|file| source_input(file)).collect::<Result<_>>()?;
         Ok(policy)
     }
 
@@ -145,6 +154,10 @@ impl Sampler for Python {
 
     fn restore(&mut self, state: &[u8]) -> Result<()> {
         self.call::<IgnoredAny>(&Message::Restore { state: Packed(state.to_vec()) }).map(drop)
+    }
+
+    fn inputs(&self) -> &[Input] {
+        &self.inputs
     }
 
     fn take_failure(&mut self) -> Option<Error> {

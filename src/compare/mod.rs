@@ -63,7 +63,9 @@ pub(crate) fn compare(args: &CompareArgs, verbose: u8) -> Result<()> {
     ))?;
     match (comparison.failed_runs(), failures.first()) {
         (0, _) => Ok(()),
-        (_, Some(error @ Error::Input(_))) if failures.len() == cells.len() => Err(error.clone()),
+        (_, Some(Error::Input(cause))) if failures.len() == cells.len() => {
+            Err(Error::Input(cause.lines().last().unwrap_or_default().into()))
+        }
         (failed, _) => Err(Error::Run(format!("{failed} of {} runs did not finish; the others are kept", cells.len()))),
     }
 }
@@ -104,7 +106,10 @@ async fn run_here(
         if cancel.is_cancelled() {
             return Err(Error::Run(format!("interrupted; run the same command again to go on in {}", dir.display())));
         }
-        cell.tell(number, cells.len(), &outcome);
+        // A traceback is shown once.
+        let brief = |error: &Error| Error::Run(error.to_string().lines().last().unwrap_or_default().to_owned());
+        let told = outcome.clone().map_err(|error| if failures.contains(&error) { brief(&error) } else { error });
+        cell.tell(number, cells.len(), &told);
         failures.extend(outcome.err());
     }
     Ok(failures)
@@ -135,14 +140,15 @@ async fn run_on_slurm(
     Ok(outcomes.filter_map(Result::err).collect())
 }
 
-/// Fails if a run that has begun read another version of an input than there is now, or than another run did.
+/// Fails if a settled run read another version of an input than there is now, or than another run did. The others are
+/// checked as they resume.
 fn check_inputs(dir: &Path, cells: &[&Cell]) -> Result<()> {
     #[derive(serde::Deserialize)]
     struct Manifest {
         inputs: Vec<Input>,
     }
     let mut digests = BTreeMap::new();
-    for run in cells.iter().map(|cell| dir.join(&cell.folder)) {
+    for run in cells.iter().map(|cell| dir.join(&cell.folder)).filter(|run| Plan::settled(run).is_some()) {
         let manifest =
             std::fs::read(run.join("manifest.json")).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         for Input { path, sha256, .. } in manifest.map_or(Vec::new(), |Manifest { inputs }| inputs) {

@@ -310,6 +310,8 @@ fn the_model_examples_learn() {
 
     let sensors = first_and_last("sensors", "", "absolute_error");
     assert!(sensors.0 > 8.0 && sensors.1 < 2.0, "{sensors:?}");
+    let report = String::from_utf8(sandbox.read("sensors/report.html")).unwrap();
+    assert!(report.contains("final loss") && !report.contains("Accuracy against"), "a regression has no accuracy");
 }
 
 #[test]
@@ -319,4 +321,33 @@ fn the_policy_example_compares_with_oort_and_beats_random_sampling_on_the_clock(
     sandbox.ok("compare @examples/python/policy.toml --vary sampler.policy=random,oort,python --seeds 1 --set rounds=40 --out c");
     let speedups = sandbox.column("c/summary.csv", "speedup");
     assert!(speedups.len() == 3 && speedups[2] > 1.5, "{speedups:?}");
+}
+
+#[test]
+#[ignore = "needs Python with numpy"]
+fn a_comparison_goes_on_once_its_policy_is_mended_and_notices_a_changed_import() {
+    let sandbox = Sandbox::new();
+    sandbox.write("policy.py", "import helper\nclass Policy:\n    def select(self, round, count, available):\n        return available[:helper.MOST]\n");
+    let line = "compare small.toml --set sampler.python=policy.py:Policy --vary sampler.policy=random,python --seeds 2 --out c";
+    sandbox.write("helper.py", "");
+    sandbox.fails(line, 1, "Traceback");
+    sandbox.write("helper.py", "MOST = 1");
+    sandbox.ok(line);
+    sandbox.write("helper.py", "MOST = 2");
+    sandbox.fails(line, 2, "helper.py; restore that");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs Python with numpy"]
+fn a_process_that_a_policy_forks_neither_hides_its_death_nor_outlives_it() {
+    let sandbox = Sandbox::new();
+    let body = "if os.fork() == 0:\n            time.sleep(20)\n            print('still here')\n        time.sleep(1)\n        os.kill(os.getpid(), 9)";
+    sandbox.write(
+        "policy.py",
+        format!("import os, time\nclass Policy:\n    def select(self, round, count, available):\n        {body}\n"),
+    );
+    let line = "run small.toml --set sampler.policy=python --set sampler.python=policy.py:Policy";
+    let (code, log) = Process::start(&sandbox, line).finish();
+    assert!(code == Some(1) && log.contains("lost the policy") && !log.contains("still here"), "{log}");
 }

@@ -10,9 +10,10 @@ impl Sandbox {
         let done = self.read(&format!("{run}/rounds.csv")).iter().filter(|&&byte| byte == b'\n').count() - 1;
         let (rounds, manifest) = (done + 6, self.json(&format!("{run}/manifest.json")));
         let log = self.log(&format!("resume {run} --rounds {rounds}"));
-        // Starting over would give the same bytes too. Only a kill or a failed write may cost a round.
+        // Starting over would give the same bytes too. Only a kill, a failed write or a failed policy may cost a round.
         let from = log.split_once("from round ").map_or(1, |(_, rest)| rest.lines().next().unwrap().parse().unwrap());
-        let may_lose = manifest["status"] == "running" || manifest["reason"].as_str().unwrap().contains("cannot write");
+        let reason = manifest["reason"].as_str();
+        let may_lose = reason.is_none_or(|reason| reason.contains("cannot write") || reason.contains("policy.py"));
         assert!(!log.contains("passing over") && (from == done + 1 || may_lose), "{log}");
         assert!(from >= done || !sets.contains("checkpoint.every_s=0"), "{log}");
         self.ok(&format!("run small.toml {sets} --set rounds={rounds} --out {run}-whole"));

@@ -184,6 +184,10 @@ impl Engine {
         &self.clients
     }
 
+    pub(crate) fn sampler_inputs(&self) -> &[fedclock_base::Input] {
+        self.sampler.inputs()
+    }
+
     pub(crate) fn gauges(&self) -> Vec<(&'static str, f64)> {
         self.sampler.gauges()
     }

@@ -17,11 +17,11 @@ use crate::local;
 use crate::work::{Backend, Scores};
 use crate::workload::{Settings, describe_data};
 use crew::{Crew, Hand};
-use fedclock_base::{Error, Input, Invalid, Purpose, Result, digest, read_input, stream};
+use fedclock_base::{Error, Input, Invalid, Purpose, Result, digest, stream};
 use fedclock_protocol::{
     Description, EVALUATION_BATCH, Job, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Packed, SumTree, Summary,
 };
-use fedclock_python::Hook;
+use fedclock_python::{Hook, source_input};
 use messages::{Batches, Built, Described, Format, Init, Request, Sgd, Summed};
 use own_data::OwnData;
 use rand::Rng as _;
@@ -265,7 +265,7 @@ fn check_limits(built: &Built) -> Result<(), String> {
 /// Adds the user's source files to the inputs, each once.
 fn record_files(files: &[String], inputs: &mut Vec<Input>) -> Result<()> {
     for file in files {
-        inputs.push(read_input(file.as_ref(), 64)?.1);
+        inputs.push(source_input(file.as_ref())?);
     }
     let mut seen = std::collections::BTreeSet::new();
     inputs.retain(|input| seen.insert(input.path.clone()));

@@ -67,13 +67,17 @@ pub(super) fn overlaid(items: &[&Item]) -> Vec<Chart> {
     let by_round = |caption: &str, y: &str, column: &str| {
         rounds.chart(caption, y, lines(items, |run| rounds.curve(&run.rounds.gathered, column)))
     };
+    // A model that is no classifier scores 0 throughout.
+    let classifies = histories().any(|history| rounds.curve(history, "top_5").iter().any(|point| point.1 > 0.0));
+    let scored =
+        |along: &Along, caption: &str, y: &str, key: &str| evaluated(along, caption, y, key).filter(|_| classifies);
     let usual = [
-        evaluated(&clock, "Accuracy against virtual time", "Top-1 accuracy (%)", "top_1"),
+        scored(&clock, "Accuracy against virtual time", "Top-1 accuracy (%)", "top_1"),
         evaluated(&clock, "Loss against virtual time", "Test loss", "loss"),
-        evaluated(&rounds, "Accuracy against rounds", "Top-1 accuracy (%)", "top_1"),
+        scored(&rounds, "Accuracy against rounds", "Top-1 accuracy (%)", "top_1"),
         by_round("Training loss", "Mean loss of the updates", "train_loss"),
         by_round("Round durations", "Duration (s)", "duration"),
-        evaluated(&clock, "Top-5 accuracy against virtual time", "Top-5 accuracy (%)", "top_5"),
+        scored(&clock, "Top-5 accuracy against virtual time", "Top-5 accuracy (%)", "top_5"),
     ];
     let mut keys: BTreeSet<&str> = histories().flat_map(Trace::names).collect();
     keys.retain(|key| !["round", "clock", "top_1", "top_5", "loss"].contains(key));
