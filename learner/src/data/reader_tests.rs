@@ -211,5 +211,14 @@ fn folders_name_the_classes_and_a_moved_image_changes_the_digest() {
         &tree(["train/dog/a.png", "train/cat/b.png", "Test/cow/c.png"]),
         r#"the class "cow" is not in"#,
     );
-    assert_fails(settings, &vec![file("cat/a.gif", "GIF89a")], "a.gif: this is no PNG or JPEG");
+    assert_fails(
+        settings,
+        &vec![file("cat/a.gif", "GIF89a"), picture("dog/b.png", 1, [0; 3])],
+        "a.gif: this is no PNG or JPEG",
+    );
+    assert_fails(
+        settings,
+        &tree(["train/all/cat/a.png", "train/all/dog/b.png", "train/all/dog/c.png"]),
+        "the only class is \"all\"",
+    );
 }
