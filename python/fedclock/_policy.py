@@ -20,7 +20,8 @@ class PolicyWorker:
 
     def start(self, hook: Message, seed: int, sizes: bytes, work: bytes, durations: bytes, names: list[str]) -> Message:
         self._hook = Hook(**hook)
-        self._rng = np.random.Generator(np.random.PCG64())
+        self._bits = np.random.PCG64()
+        self._rng = np.random.Generator(self._bits)
         self._reseed(seed)
         counts = {"sizes": np.frombuffer(sizes, "<u4"), "work": np.frombuffer(work, "<u4")}
         self._utilities = np.full(len(counts["sizes"]), np.nan)
@@ -86,7 +87,7 @@ class PolicyWorker:
     def _reseed(self, seed: int) -> None:
         """Every call starts its generators afresh, so a checkpoint need not hold them."""
         # Unlike setting its state, this also seeds the generators that it spawns.
-        np.random.PCG64.__init__(self._rng.bit_generator, seed)
+        np.random.PCG64.__init__(self._bits, seed)
         seed_globals(seed)
 
     def _client(self, pick: Any) -> int:

@@ -56,7 +56,9 @@ impl Array {
                 script += &format!("{task}) exec {program} run {config} {flags} --out {out} >>{log} 2>&1 ;;\n");
             }
             let mut sbatch = Command::new("sbatch");
-            sbatch.current_dir(&self.folder).args(["--parsable", "--requeue", "--output=job-%A_%a.log"]);
+            sbatch.current_dir(&self.folder).args(["--parsable", "--requeue"]);
+            // Slurm takes any other % in the path for a pattern too.
+            sbatch.arg(format!("--output={}/job-%A_%a.log", self.folder.display().to_string().replace('%', "%%")));
             sbatch.arg(format!("--array=0-{}", runs.len() - 1)).args(options).arg(format!("--job-name={}", self.name));
             let id = output(sbatch.arg(write(&format!("array-{number}.sh"), &(script + "esac\n"))?))?;
             note(format_args!("Submitted {} as the job array {}", plural(runs.len() as u64, "run"), id.trim()));

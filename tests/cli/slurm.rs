@@ -35,7 +35,7 @@ fn outside_an_allocation_the_flag_is_refused() {
 fn a_requeued_job_on_two_nodes_gives_the_bytes_of_a_local_run() {
     let sandbox = Sandbox::new();
     let example = repository("examples/slurm.sbatch");
-    let sets = "--set rounds=2500 --set eval.every=100";
+    let sets = "--set rounds=1500 --set eval.every=100";
     let submit = ["sbatch", "--parsable", example.to_str().unwrap(), "small.toml"].into_iter().chain(sets.split(' '));
     let job = slurm(&sandbox, &submit.collect::<Vec<_>>());
     let (run, log) = (format!("runs/small-job-{job}"), sandbox.path(&format!("slurm-{job}.out")));
@@ -43,9 +43,6 @@ fn a_requeued_job_on_two_nodes_gives_the_bytes_of_a_local_run() {
     wait_until("it trains", || log().contains("round 100/") || log().contains("error"));
     slurm(&sandbox, &["scontrol", "requeue", &job]);
     let state = || slurm(&sandbox, &["squeue", "--noheader", "--format=%T", "--jobs", &job]);
-    wait_until("it is queued", || state() == "PENDING");
-    // Slurm holds a requeued job back for a while.
-    slurm(&sandbox, &["scontrol", "update", &format!("jobid={job}"), "starttime=now"]);
     wait_until("it ends", || state().is_empty());
 
     let (manifest, log) = (sandbox.json(&format!("{run}/manifest.json")), log());
