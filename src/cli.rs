@@ -97,6 +97,11 @@ pub(crate) enum Device {
     Cuda,
 }
 
+/// A value as it is written on the command line.
+pub(crate) fn spelling(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
+}
+
 pub(crate) fn count() -> RangedU64ValueParser<usize> {
     (1..=1024).into()
 }

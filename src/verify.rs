@@ -1,9 +1,9 @@
 //! The `verify` command: plays a run again in a temporary folder, and compares the files.
 
-use crate::cli::{Device, count};
+use crate::cli::{Device, count, spelling};
+use crate::learners::this_program;
 use crate::progress::{note, plural, printable};
 use crate::runtime::{block_on, on_signal};
-use clap::ValueEnum;
 use fedclock_base::{Error, Result};
 use fedclock_report::{Record, differences};
 use std::path::{Path, PathBuf};
@@ -66,8 +66,8 @@ fn arguments(args: &Args, stored: &Record) -> Result<Vec<String>> {
     let mut words = stored.repeat_arguments(&args.run)?;
     // A replay has no learners.
     if let Some(flag) = words.iter().position(|word| word == "--device") {
-        if let Some(device) = args.device.and_then(|device| device.to_possible_value()) {
-            words[flag + 1] = device.get_name().into();
+        if let Some(device) = args.device {
+            words[flag + 1] = spelling(device);
         }
         words.extend(args.learners.map(|count| format!("--learners={count}")));
     }
@@ -80,7 +80,7 @@ fn play(arguments: &[String], out: &Path) -> Result<ExitStatus> {
     let failed = |cause| Error::Run(format!("cannot start the run: {cause}"));
     block_on(async {
         let cancel = on_signal()?;
-        let mut command = tokio::process::Command::new(std::env::current_exe().map_err(failed)?);
+        let mut command = tokio::process::Command::new(this_program()?);
         let mut child = command.args(arguments).arg("--out").arg(out).stdout(Stdio::null()).spawn().map_err(failed)?;
         match cancel.run_until_cancelled(child.wait()).await {
             Some(status) => status.map_err(failed),

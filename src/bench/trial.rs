@@ -1,8 +1,7 @@
 //! One timed run of one case.
 
-use crate::cli::{Mode, Workload};
+use crate::cli::{Mode, Workload, spelling};
 use crate::config::Config;
-use clap::ValueEnum;
 use fedclock_aggregator::{Destination, Event, Progress, Stop};
 use fedclock_base::{Error, Result};
 use serde::Serialize;
@@ -60,10 +59,6 @@ pub(super) struct Trial {
     pub(super) device: String,
 }
 
-fn name(value: impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
-}
-
 /// The smallest value that `share` of them are at or under; for a half of an even number, the middle two's mean.
 pub(super) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
@@ -76,8 +71,8 @@ impl Case {
     pub(super) fn label(&self) -> String {
         format!(
             "{}, {}, {}",
-            name(self.workload),
-            name(self.mode),
+            spelling(self.workload),
+            spelling(self.mode),
             crate::progress::plural(self.learners as u64, "learner")
         )
     }
@@ -87,7 +82,7 @@ impl Case {
         let model = if self.workload == Workload::Odd {
             ODD_LAYERS.into()
         } else {
-            format!("model.preset={}", name(self.workload))
+            format!("model.preset={}", spelling(self.workload))
         };
         let mode = match self.mode {
             Mode::Sync => "round.overcommit=1",
@@ -123,8 +118,8 @@ impl Case {
         let updates = (rounds[timed.len()].tally.aggregated - rounds[0].tally.aggregated) as f64 / timed.len() as f64;
         let traffic = || timed.iter().map(|round| &round.traffic);
         Ok(Trial {
-            workload: name(self.workload),
-            mode: name(self.mode),
+            workload: spelling(self.workload),
+            mode: spelling(self.mode),
             learners: self.learners,
             rounds: timed.len(),
             updates_per_s: updates / round_s,

@@ -1,7 +1,7 @@
 //! Starts a run's learners on the nodes of the allocation that it is in.
 
-use super::{device_name, output};
-use crate::cli::{ComputeArgs, Device};
+use super::output;
+use crate::cli::{ComputeArgs, Device, spelling};
 use crate::learners::{arguments, listen, this_program};
 use crate::progress::{note, plural};
 use fedclock_aggregator::{Experiment, Learners, folder_name};
@@ -73,13 +73,8 @@ fn step(nodes: usize, only: Option<&str>) -> Result<Command> {
 
 pub(crate) fn learners(args: &ComputeArgs, experiment: &Experiment, verbose: u8) -> Result<Learners> {
     let mut survey = step(variable("SLURM_JOB_NUM_NODES")?, None)?;
-    let survey = output(survey.args([
-        "node",
-        "--device",
-        &device_name(args.device),
-        "--settings",
-        &experiment.learner_settings,
-    ]))?;
+    let survey =
+        output(survey.args(["node", "--device", &spelling(args.device), "--settings", &experiment.learner_settings]))?;
     // A site's prologue may print lines of its own.
     let mut nodes: Vec<Node> = survey.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));

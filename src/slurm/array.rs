@@ -1,7 +1,7 @@
 //! Runs a comparison's runs as a job array. The array outlives the command, which finds it again by its name.
 
-use super::{device_name, output};
-use crate::cli::ComputeArgs;
+use super::output;
+use crate::cli::{ComputeArgs, spelling};
 use crate::learners::this_program;
 use crate::progress::{note, plural, quoted};
 use fedclock_aggregator::Experiment;
@@ -43,7 +43,7 @@ impl Array {
             let written = std::fs::create_dir_all(&self.folder).and_then(|()| std::fs::write(&path, text));
             written.map_err(|cause| Error::writing(&path, cause)).map(|()| path)
         };
-        let mut flags = format!("--slurm --device {}", device_name(compute.device));
+        let mut flags = format!("--slurm --device {}", spelling(compute.device));
         flags.extend(compute.learners.map(|count| format!(" --learners {count}")));
         flags.extend(compute.threads.map(|count| format!(" --threads {count}")));
         let program = quoted(&this_program()?);

@@ -21,7 +21,3 @@ fn output(command: &mut Command) -> Result<String> {
         _ => Err(Error::Run(format!("{name} ended with {}", output.status))),
     }
 }
-
-fn device_name(device: crate::cli::Device) -> String {
-    clap::ValueEnum::to_possible_value(&device).expect("every device has a name").get_name().to_owned()
-}
