@@ -3,6 +3,10 @@
 //!
 //! They take bytes or text, and fail with a cause, to which the caller adds the name of the file.
 
+#[doc(hidden)]
+pub mod lfs;
+#[doc(hidden)]
+pub mod npy;
 pub mod pickle;
 pub mod table;
 pub mod totals;

@@ -3,13 +3,13 @@
 //! It describes the data and the initial model, trains blocks of a cohort and evaluates. It never sees the virtual
 //! clock, and the same job gives the same bits whichever learner or thread runs it.
 
+mod census;
 mod cpu;
 mod cuda;
-mod data;
+mod data_config;
 mod load;
 mod local;
 mod model;
-mod npy;
 mod python;
 mod serve;
 #[cfg(test)]
@@ -17,9 +17,10 @@ mod testing;
 mod work;
 mod workload;
 
+pub use census::Census;
 pub use cpu::vector_instructions;
 pub use cuda::{CudaSurvey, GpuSurvey, cuda_driver_version};
-pub use data::{Census, DataConfig, find_fashion_mnist};
+pub use data_config::{DataConfig, find_fashion_mnist};
 pub use local::ClientConfig;
 pub use model::ModelConfig;
 pub use serve::{LearnerOptions, serve};
@@ -47,7 +48,7 @@ trait Trainer {
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>>;
 
     /// The same for every sample of another table.
-    fn score(&mut self, version: u32, samples: &data::Samples) -> Result<Vec<(f32, u8)>>;
+    fn score(&mut self, version: u32, samples: &fedclock_data::Samples) -> Result<Vec<(f32, u8)>>;
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! The rules of local training that every back end shares: step counts, batch order, dropout masks and utility.
 
-use crate::data::Samples;
 use fedclock_base::{Invalid, Purpose, Unused, check, stream};
+use fedclock_data::Samples;
 use fedclock_protocol::{Job, Report};
 use rand::Rng as _;
 use serde::{Deserialize, Serialize};

@@ -1,9 +1,9 @@
-use crate::data::{Dataset, Shape};
 use crate::local::{self, Task};
 use crate::model::Model;
 use crate::work::Backend;
 use crate::{ClientConfig, DataConfig, ModelConfig, python};
 use fedclock_base::{Error, Input, Invalid, Result, Unused, digest};
+use fedclock_data::{Dataset, Shape};
 use fedclock_protocol::{Description, Findings, Job, Packed};
 use fedclock_python::{Hook, PythonConfig};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ const MAX_BATCH_ACTIVATIONS: usize = 1 << 30;
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub(crate) seed: u64,
-    pub(crate) data: DataConfig,
+    pub(crate) data: fedclock_data::DataConfig,
     #[serde(default)]
     pub(crate) model: ModelConfig,
     #[serde(default)]
@@ -30,7 +30,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(seed: u64, data: DataConfig, model: ModelConfig, client: ClientConfig) -> Self {
-        Self { seed, data, model, client, python: PythonConfig::default() }
+        Self { seed, data: data.0, model, client, python: PythonConfig::default() }
     }
 
     /// The same settings, with the user's model and data run by this interpreter.

@@ -3,8 +3,8 @@ use super::kernels::{
     Block, Lists, Patches, Run, add_terms, convolve, load, padded, panel_position, store, vectorized,
 };
 use super::stage::{Backward, Stage, Step, relu, relu_backward};
-use crate::data::Shape;
 use crate::model::{Layer, Window};
+use fedclock_data::Shape;
 use pulp::Simd;
 
 /// A convolution with an optional relu and an optional max pool whose windows do not overlap.

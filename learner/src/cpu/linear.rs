@@ -1,6 +1,6 @@
 use super::kernels::{Block, MASK_BITS, Run, add_terms, dot_rows, padded, vectorized};
 use super::stage::{Backward, Stage, Step, relu, relu_backward};
-use crate::data::Shape;
+use fedclock_data::Shape;
 use pulp::Simd;
 
 /// A linear layer with an optional relu. Its weights are a matrix of padded rows, then the bias.

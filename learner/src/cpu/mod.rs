@@ -11,11 +11,11 @@ mod tests;
 mod unweighted;
 mod worker;
 
-use crate::data::Samples;
 use crate::workload::Workload;
 use crate::{Trained, Trainer};
 use buffer::Buffer;
 use fedclock_base::Result;
+use fedclock_data::Samples;
 use fedclock_protocol::{Added, Job, SumTree};
 use kernels::vectorized;
 use pulp::Simd;

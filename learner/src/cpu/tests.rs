@@ -1,6 +1,6 @@
 use super::*;
-use crate::data::Shape;
 use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, wide_workloads, workload};
+use fedclock_data::Shape;
 
 /// This processor's own vectors, then 1, 4 and 16 lanes in plain code, for the widths that it lacks.
 fn every_width(workload: &Arc<Workload>) -> [Box<dyn Trainer>; 4] {

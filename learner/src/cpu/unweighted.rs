@@ -2,9 +2,9 @@
 
 use super::kernels::{padded, vectorized};
 use super::stage::{Backward, Stage, Step, relu, relu_backward};
-use crate::data::Shape;
 use crate::local::DropoutMask;
 use crate::model::{Layer, Window};
+use fedclock_data::Shape;
 use pulp::Simd;
 
 pub(super) struct Relu<S>(pub(super) S);

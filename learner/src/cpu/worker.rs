@@ -5,8 +5,8 @@ use super::kernels::vectorized;
 use super::network::Network;
 use super::stage::Step;
 use crate::ClientConfig;
-use crate::data::Samples;
 use crate::workload::Workload;
+use fedclock_data::Samples;
 use fedclock_protocol::{Job, Report};
 use pulp::Simd;
 

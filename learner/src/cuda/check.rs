@@ -1,10 +1,10 @@
 //! The comparison with the CPU that a GPU must pass before it computes any result.
 
 use super::trainer::CudaTrainer;
-use crate::data::Shape;
 use crate::workload::Workload;
 use crate::{Trainer, cpu};
 use fedclock_base::{Error, Result};
+use fedclock_data::Shape;
 use fedclock_protocol::Job;
 use std::sync::Arc;
 

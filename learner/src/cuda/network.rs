@@ -2,11 +2,11 @@
 
 use super::device::{Arg, Buffer, Device, args, blocks_for};
 use super::products::{AS_SGD_STEP, Framing, Product, Products, THEN_RELU};
-use crate::data::Shape;
 use crate::local::DropoutMask;
 use crate::model::{Layer, Model, Op, Window};
 use bytemuck::{Pod, Zeroable};
 use fedclock_base::Result;
+use fedclock_data::Shape;
 use std::rc::Rc;
 
 /// `Task` in `common.cu`.

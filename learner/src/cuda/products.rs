@@ -4,9 +4,9 @@
 //! bias, which meets an input of 1. A layer's rows still fill the same range of the model as in PyTorch's layout.
 
 use super::device::{Arg, Buffer, Device, args, within_limit};
-use crate::data::Shape;
 use crate::model::{Layer, Model, Op, Window};
 use fedclock_base::Result;
+use fedclock_data::Shape;
 use std::rc::Rc;
 
 // As in product.cu.

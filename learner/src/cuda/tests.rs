@@ -4,10 +4,10 @@ use super::device::{KERNELS, SOURCE};
 use super::host::Host;
 use super::*;
 use crate::cpu;
-use crate::data::Shape;
 use crate::testing::{
     assert_close, assert_matches_reference, fixture, job, odd_workloads, preset_workloads, wide_workloads, workload,
 };
+use fedclock_data::Shape;
 use fedclock_protocol::Job;
 
 fn on_host(host: &Rc<Host>, workload: &Arc<Workload>) -> CudaTrainer {

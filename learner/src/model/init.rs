@@ -2,8 +2,8 @@
 
 use super::saved::{self, Tensor};
 use super::{Model, ModelConfig};
-use crate::npy::some_of;
 use fedclock_base::{Error, Input, Purpose, Result, stream};
+use fedclock_formats::npy::some_of;
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use half::{bf16, f16};
 use rand::RngExt;
@@ -129,7 +129,7 @@ fn append_floats(tensor: &Tensor, weights: &mut Vec<f32>) -> Result<(), String> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::Shape;
+    use fedclock_data::Shape;
     use safetensors::tensor::TensorView;
 
     fn logistic(features: usize, classes: usize) -> Model {

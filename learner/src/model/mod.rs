@@ -6,9 +6,9 @@ mod saved;
 
 pub use config::ModelConfig;
 
-use crate::data::Shape;
 use config::{LayerConfig, PoolConfig};
 use fedclock_base::{Error, Result};
+use fedclock_data::Shape;
 use fedclock_protocol::{MAX_PARAMETERS, TensorInfo};
 
 /// The most values that one sample may produce, over all layers.

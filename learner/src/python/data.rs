@@ -5,9 +5,9 @@ use super::crew::Crew;
 use super::messages::{Batches, Fingerprinted, Request};
 use super::own_data::{self, OwnData};
 use crate::ClientConfig;
-use crate::data::Dataset;
 use crate::workload::{Settings, describe_data};
 use fedclock_base::{Error, Input, Invalid, Result, Unused};
+use fedclock_data::Dataset;
 use fedclock_protocol::{Description, EVALUATION_BATCH, Packed};
 use serde::de::IgnoredAny;
 

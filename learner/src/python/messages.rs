@@ -1,6 +1,6 @@
 //! What a learner and its Python workers say to each other. Model versions go as the protocol's own message.
 
-use crate::data::{Dataset, Features, Samples};
+use fedclock_data::{Dataset, Features, Samples};
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use fedclock_python::Hook;
 use serde::{Deserialize, Serialize};

@@ -12,14 +12,13 @@ mod tests;
 
 pub(crate) use own_data::gather;
 
-use crate::Trained;
-use crate::data::probe_rows;
-use crate::local;
 use crate::work::{Backend, Scores};
 use crate::workload::Settings;
+use crate::{Trained, local};
 use crew::{Crew, Hand};
 use data::Data;
 use fedclock_base::{Error, Input, Purpose, Result, digest, stream};
+use fedclock_data::probe_rows;
 use fedclock_protocol::{
     Description, EVALUATION_BATCH, Findings, Job, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Packed, SumTree,
     Summary,

@@ -3,9 +3,9 @@
 use super::crew::Crew;
 use super::messages::{Batches, Gathered, Loaded, Request};
 use super::record_files;
-use crate::data::{self, Classes, Dataset, Features, Owners, Samples, Shape};
 use crate::workload::Settings;
 use fedclock_base::{Error, IdKey, Input, Result, Unused, digest};
+use fedclock_data::{Classes, Dataset, Features, Owners, Samples, Shape};
 use fedclock_protocol::{MAX_CLIENTS, MAX_TEST_SAMPLES};
 use fedclock_python::Hook;
 use ndarray::Array2;
@@ -136,7 +136,7 @@ pub(crate) fn gather(settings: &Settings, hook: &Hook, inputs: &mut Vec<Input>) 
         inputs.push(Input::new(folder, digest_of(&owners, [&train, &test])));
     }
     let seed = settings.data.seed.unwrap_or(settings.seed);
-    let loaded = data::Loaded { shape, train, test, owners: Some(owners), classes: Classes::Numbered };
+    let loaded = fedclock_data::Loaded { shape, train, test, owners: Some(owners), classes: Classes::Numbered };
     let mut dataset = Dataset::stored(&settings.data, seed, loaded)?;
     dataset.unused = own.unused;
     Ok(dataset)

@@ -1,8 +1,8 @@
 //! The recorded frames. `python/tests/test_frames.py` checks that the worker gives these replies to these requests.
 
 use super::messages::*;
-use crate::data::{Features, Samples};
 use crate::work::Scores;
+use fedclock_data::{Features, Samples};
 use fedclock_protocol::{Constant, Packed, TensorInfo, ToLearner};
 use fedclock_python::{Hook, frame};
 use serde::de::{DeserializeOwned, IgnoredAny};

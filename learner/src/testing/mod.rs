@@ -3,9 +3,9 @@
 mod reference;
 
 use crate::Trainer;
-use crate::data::Shape;
 use crate::workload::Workload;
 use fedclock_base::{Purpose, stream};
+use fedclock_data::Shape;
 use fedclock_protocol::Job;
 use rand::RngExt;
 use std::path::{Path, PathBuf};

@@ -1,10 +1,10 @@
 //! Local training in the plainest terms: `f64`, PyTorch's layouts, one sample at a time. The fast back ends are tested
 //! against this, and this against PyTorch.
 
-use crate::data::{Features, Samples};
 use crate::local::DropoutMask;
 use crate::model::{Layer, Op};
 use crate::workload::Workload;
+use fedclock_data::{Features, Samples};
 use fedclock_protocol::{Job, Report};
 
 /// Calls `term(output, input, weight, factor)` for every product in a layer: output += factor × input × weight, where

@@ -1,7 +1,7 @@
 //! Weights that numpy saved: arrays by name, or in order as Flower's examples save them.
 
-use super::{Budget, SAVE_AGAIN, Tensor, checkpoint, some_of, unnamed};
-use crate::npy::{self, Archive, Array};
+use super::{Budget, SAVE_AGAIN, Tensor, checkpoint, unnamed};
+use fedclock_formats::npy::{self, Archive, Array, some_of};
 use npyz::TypeChar;
 use safetensors::Dtype;
 

@@ -2,8 +2,8 @@
 //! one of those beside other things.
 
 use super::torch::{self, Storages};
-use super::{Budget, MAX_TENSORS, SAVE_AGAIN, Tensor, arrays, some_of, unnamed};
-use crate::npy::Array;
+use super::{Budget, MAX_TENSORS, SAVE_AGAIN, Tensor, arrays, unnamed};
+use fedclock_formats::npy::{Array, some_of};
 use fedclock_formats::pickle::{Instance, Pickle, Value};
 use safetensors::Dtype;
 use std::collections::BTreeSet;
@@ -112,7 +112,7 @@ fn is_tensor(value: Value) -> bool {
         Value::Array(_) => true,
         Value::Instance(instance) => torch::is_tensor(instance),
         // Flower keeps each array as the bytes of a .npy file.
-        Value::Bytes(bytes) => bytes.starts_with(crate::npy::MAGIC),
+        Value::Bytes(bytes) => bytes.starts_with(fedclock_formats::npy::MAGIC),
         _ => false,
     }
 }

@@ -1,8 +1,8 @@
 //! Knows the forms that hold a model but cannot be read as weights, so that the message can name the way round.
 
 use super::SAVE_AGAIN;
-use crate::data::is_lfs_pointer;
-use crate::npy::Archive;
+use fedclock_formats::lfs::is_lfs_pointer;
+use fedclock_formats::npy::Archive;
 
 const FROM_KERAS: &str = "Keras's layouts differ from PyTorch's, so copy the weights into a PyTorch model, and";
 

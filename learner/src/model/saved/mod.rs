@@ -7,8 +7,8 @@ mod foreign;
 mod shards;
 mod torch;
 
-use crate::npy::{self, some_of};
 use fedclock_base::{Error, Input, Result, read_input};
+use fedclock_formats::npy;
 use fedclock_formats::pickle::is_pickle;
 use safetensors::{Dtype, SafeTensors};
 use std::io::Cursor;

@@ -5,7 +5,7 @@
 //! format they follow the pickle. A TorchScript archive is laid out as the first, with code beside it that is not read.
 
 use super::{Budget, SAVE_AGAIN, Tensor, checkpoint};
-use crate::npy::Archive;
+use fedclock_formats::npy::Archive;
 use fedclock_formats::pickle::{Instance, List, Pickle, Value};
 use safetensors::Dtype;
 use std::borrow::Cow;

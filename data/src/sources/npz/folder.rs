@@ -1,0 +1,118 @@
+//! A folder of archives, each named after its client, its split or both: PFLlib's `train/3.npz` and `test/3.npz`,
+//! `3/train.npz`, `3.npz`, or `train.npz`.
+
+use super::{Content, Part, Split, archive, validation_warning};
+use crate::files::{Files, has_extension, list};
+use crate::limits::check_size;
+use crate::progress::{in_parallel, note};
+use crate::samples::Features;
+use crate::splits::FileName;
+use fedclock_base::{Error, IdKey, Input, Result};
+use fedclock_formats::npy::some_of;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// An archive in the folder, and what its name says.
+struct Member {
+    /// Relative to the folder.
+    path: PathBuf,
+    split: Option<Split>,
+    client: Option<IdKey>,
+}
+
+impl Member {
+    fn new(path: PathBuf) -> Self {
+        // Archives may always be clients.
+        let FileName { split, owner, .. } = FileName::new(&path, true);
+        let split = split.map(|(split, _)| split);
+        let client = (!owner.is_empty()).then(|| IdKey::new(&owner));
+        Self { path, split, client }
+    }
+
+    /// Gives a part of this archive what the name says about it.
+    fn apply_to(&self, part: &mut Part) -> Result<(), String> {
+        part.split = match (self.split, part.split) {
+            (None, own) => own,
+            (Some(split), own) if own == split || own == Split::Train => split,
+            _ => return Err(format!("the names of the file and of its array {} give different splits", part.name)),
+        };
+        part.name = format!("{} of {}", part.name, self.path.display());
+        if part.clients.is_none() {
+            part.clients = self.client.clone().map(|client| vec![(client, part.samples.len())]);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn read(root: &Path, inputs: &mut Vec<Input>) -> Result<Content> {
+    let mut content = Content::default();
+    let members = choose(list(root, 1)?, &mut content.warnings).map_err(|cause| Error::in_file(root, cause))?;
+    let files = Files::new(members.iter().map(|member| root.join(&member.path)).collect())?;
+    inputs.push(Input::new(root, files.digest(root)));
+    let samples = AtomicUsize::new(0);
+    let each = in_parallel("decoding files", members.iter().enumerate(), |(index, member)| {
+        let in_file = |cause| Error::in_file(&files.paths[index], cause);
+        let mut own = archive::parse(&files.read(index)?).map_err(in_file)?;
+        for part in &mut own.parts {
+            member.apply_to(part).map_err(in_file)?;
+            count(part, &samples).map_err(|cause| Error::in_file(root, cause))?;
+        }
+        Ok(own)
+    })?;
+    for mut own in each {
+        content.parts.append(&mut own.parts);
+        content.warnings.append(&mut own.warnings);
+    }
+    let has = |split| content.parts.iter().any(|part| part.split == split);
+    if has(Split::Validation) && has(Split::Test) {
+        return Err(Error::in_file(root, "some archives have a test split, and others only validation samples"));
+    }
+    Ok(content)
+}
+
+/// The archives to read, from the sorted `paths` of all files.
+fn choose(paths: Vec<PathBuf>, warnings: &mut BTreeSet<String>) -> Result<Vec<Member>, String> {
+    let mut members: Vec<Member> =
+        paths.into_iter().filter(|path| has_extension(path, &["npz"])).map(Member::new).collect();
+    if members.is_empty() {
+        return Err("the folder has no .npz file; name one, or the folder that holds train/ and test/".into());
+    }
+    let shown = |members: &[Member], split: Option<Split>| {
+        let of_split = members.iter().filter(|member| member.split == split);
+        let paths: Vec<String> = of_split.map(|member| member.path.display().to_string()).collect();
+        (!paths.is_empty()).then(|| some_of(paths))
+    };
+    let has = |members: &[Member], split| members.iter().any(|member| member.split == Some(split));
+    if has(&members, Split::Train)
+        && let Some(strays) = shown(&members, None)
+    {
+        warnings.insert(format!("the files {strays} are not used, as their names give no split"));
+        members.retain(|member| member.split.is_some());
+    }
+    if let Some(files) = shown(&members, Some(Split::Validation)) {
+        let can_be_test = !has(&members, Split::Test);
+        warnings.insert(validation_warning(&files, can_be_test));
+        members.retain(|member| can_be_test || member.split != Some(Split::Validation));
+    }
+    let mut seen = BTreeMap::new();
+    for member in &members {
+        if let Some(other) = seen.insert((member.split, &member.client), &member.path) {
+            return Err(format!("{other:?} and {:?} name the same client and split; keep one", member.path));
+        }
+    }
+    // One name on all the files, as in `mnist_train.npz` and `mnist_test.npz`, is the data set's and not a client's.
+    if members.iter().all(|member| member.client == members[0].client) {
+        members.iter_mut().for_each(|member| member.client = None);
+    } else if !has(&members, Split::Train) {
+        note("The folder's archives are read as clients, each with its file's name for an id");
+    }
+    Ok(members)
+}
+
+/// Adds a part to the `samples` that all threads have decoded, and checks the limit on them.
+fn count(part: &Part, samples: &AtomicUsize) -> Result<(), String> {
+    let earlier = samples.fetch_add(part.samples.len(), Ordering::Relaxed);
+    let value_bytes = if matches!(part.samples.features, Features::Bytes(_)) { 1 } else { size_of::<f32>() };
+    check_size(earlier + part.samples.len(), part.shape.len() * value_bytes)
+}
