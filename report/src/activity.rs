@@ -2,10 +2,10 @@
 
 use crate::canvas::{COLOURS, Canvas, Medium, Scale, readable, swatch};
 use crate::curves::Curve;
-use crate::table::whole_rows;
-use fedclock_base::{Error, Result, VirtualTime, gini};
+use fedclock_base::{Result, VirtualTime, gini};
+use fedclock_rundir::files::{CLIENTS, PARTICIPATION, ROUNDS};
+use fedclock_rundir::scan_as;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -35,13 +35,6 @@ struct LaunchRow {
     finish: f64,
     outcome: String,
     staleness: Option<u32>,
-}
-
-fn each_row<T: DeserializeOwned>(dir: &Path, name: &str, mut take: impl FnMut(T)) -> Result<()> {
-    let path = dir.join(name);
-    let rows =
-        csv::Reader::from_reader(whole_rows(&path).map_err(|cause| Error::in_file(&path, cause))?).into_deserialize();
-    rows.into_iter().try_for_each(|row| row.map(&mut take)).map_err(|cause| Error::in_file(&path, cause))
 }
 
 /// Aggregated updates by their staleness.
@@ -74,7 +67,7 @@ pub(crate) struct Activity {
     pub(crate) compute_s: f64,
     pub(crate) wasted_s: f64,
     /// Models sent to clients and updates sent back.
-    pub(crate) transfers: u64,
+    transfers: u64,
     /// Of the eligible clients' aggregated updates, if there are any.
     pub(crate) gini: Option<f64>,
     pub(crate) staleness: Staleness,
@@ -87,15 +80,15 @@ pub(crate) struct Activity {
 impl Activity {
     pub(crate) fn read(dir: &Path) -> Result<Self> {
         let (mut activity, mut clients) = (Self::default(), Vec::new());
-        each_row(dir, "rounds.csv", |row| activity.rounds.push(row))?;
-        each_row(dir, "clients.csv", |row: ClientRow| {
+        scan_as(&dir.join(ROUNDS), |row| activity.rounds.push(row))?;
+        scan_as(&dir.join(CLIENTS), |row: ClientRow| {
             clients.extend(row.duration.map(|duration| (duration, row.client)))
         })?;
         clients.sort_by(|a, b| a.0.total_cmp(&b.0));
         let ranks: HashMap<String, usize> = clients.into_iter().map(|(_, id)| id).zip(0..).collect();
         let mut updates = vec![0; ranks.len()];
         let middle = (activity.rounds.len() as u32).saturating_sub(TIMELINE.0) / 2 + 1;
-        each_row(dir, "participation.csv", |row: LaunchRow| {
+        scan_as(&dir.join(PARTICIPATION), |row: LaunchRow| {
             // Pruned and unfinished work stops when the round that ends it closes.
             let ended = row
                 .staleness
@@ -119,6 +112,11 @@ impl Activity {
         })?;
         let has_updates = updates.iter().any(|&count| count > 0);
         Ok(Self { gini: has_updates.then(|| gini(updates)), ..activity })
+    }
+
+    /// The simulated traffic, if the model takes `model_kbit` to send. A kilobit is 125 bytes.
+    pub(crate) fn bytes_sent(&self, model_kbit: f64) -> f64 {
+        self.transfers as f64 * model_kbit * 125.0
     }
 
     /// Each round's duration in seconds.

@@ -1,9 +1,9 @@
 //! Learning curves.
 
-use crate::Series;
 use crate::canvas::{COLOURS, Canvas, Medium, Scale, pen};
-use crate::history::Point;
+use crate::series::{Evaluations, Series};
 use fedclock_base::VirtualTime;
+use fedclock_rundir::Evaluation;
 use std::ops::RangeInclusive;
 
 /// The most points that are drawn of one curve.
@@ -12,27 +12,35 @@ const RESOLUTION: usize = 600;
 const DASHBOARD_KEYS: RangeInclusive<usize> = 2..=14;
 const GUIDE: &str = r##"stroke="#666" stroke-dasharray="3 3""##;
 
+/// What a [`Figure`] has on its vertical axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Metric {
+    /// The top-1 accuracy on the test data.
     #[default]
     Accuracy,
+    /// The loss on the test data.
     Loss,
 }
 
+/// What a [`Figure`] has on its horizontal axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Axis {
+    /// The virtual time.
     #[default]
     Clock,
+    /// The number of rounds.
     Rounds,
 }
 
-/// What to draw. Start from the default and set the fields.
+/// A plot of learning curves. Start from the default and set the fields.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Figure {
+    /// The vertical axis.
     pub metric: Metric,
+    /// The horizontal axis.
     pub axis: Axis,
     /// A top-1 accuracy to mark, in percent.
     pub target: Option<f64>,
@@ -44,16 +52,17 @@ pub struct Figure {
 pub(crate) type Curve = Vec<(f64, f64)>;
 
 impl Figure {
+    /// Draws a line for each series. One with several seeds is their mean, in a band from the lowest to the highest.
     pub fn svg(&self, series: &[Series]) -> String {
-        let longest =
-            series.iter().flat_map(|series| &series.runs).flatten().map(|point| point.clock).fold(0.0, f64::max);
+        let evaluations = series.iter().flat_map(|series| &series.runs).flat_map(Evaluations::iter);
+        let longest = evaluations.map(|point| point.clock).fold(0.0, f64::max);
         let (unit_s, unit) = VirtualTime::from_seconds(longest).unit();
-        let place = |point: &Point| {
+        let place = |point: &Evaluation| {
             let x = if self.axis == Axis::Clock { point.clock / unit_s } else { point.round.into() };
-            Some((x, if self.metric == Metric::Accuracy { point.top_1 } else { point.loss? }))
-                .filter(|(_, y)| !y.is_nan())
+            let y = if self.metric == Metric::Accuracy { point.accuracy()? } else { point.finite_loss()? };
+            Some((x, y))
         };
-        let curve = |run: &Vec<Point>| smoothed(&run.iter().filter_map(place).collect::<Curve>(), self.smoothing);
+        let curve = |run: &Evaluations| smoothed(&run.iter().filter_map(place).collect::<Curve>(), self.smoothing);
         let lines =
             Line::in_turn(series.iter().map(|series| (&*series.label, series.runs.iter().map(curve).collect())));
         let x = if self.axis == Axis::Clock { (format!("Virtual time ({unit})"), 0.0) } else { ("Round".into(), 1.0) };

@@ -1,19 +1,20 @@
 //! Where a run and its repetition part.
 
-use crate::Record;
-use crate::record::{HISTORY, read_evaluations};
-use crate::table::whole_rows;
 use csv::StringRecord;
 use fedclock_base::{Error, Result};
+use fedclock_rundir::files::{GROWING_RESULTS, HISTORY, HISTORY_PICKLE, MODEL, RESULTS, SAMPLER};
+use fedclock_rundir::{History, Point, Record, Status, whole_rows};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-/// How one file compares.
+/// How one file of a run compares with that of its repetition.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Verdict {
+    /// The name of the file.
     pub name: &'static str,
+    /// Whether the repetition wrote the same.
     pub matches: bool,
     /// The first round that differs, if the file tells.
     pub round: Option<u32>,
@@ -23,16 +24,16 @@ pub struct Verdict {
 /// completed count.
 pub fn differences(stored: &Path, record: &Record, fresh: &Path) -> Result<Vec<Verdict>> {
     let mut verdicts = Vec::new();
-    for name in Record::REPEATABLE {
+    for &name in RESULTS {
         let [old, new] = [stored, fresh].map(|dir| dir.join(name));
-        let is_table = matches!(name, "rounds.csv" | "participation.csv" | "sampler.csv");
+        let is_table = GROWING_RESULTS.contains(&name);
         let comparable = match name {
             // Runs from before this file was added have none.
-            "sampler.csv" => old.exists(),
-            "training_perf" => record.is_whole(),
+            SAMPLER => old.exists(),
+            HISTORY_PICKLE => record.is_whole(),
             HISTORY => record.is_whole() || old.exists(),
             // After a kill or a failure, the model need not be that of the last whole round.
-            "model.safetensors" => record.is_whole() || record.status == "interrupted",
+            MODEL => record.is_whole() || record.status == Status::Interrupted,
             _ => true,
         };
         if !comparable || !old.exists() && !new.exists() {
@@ -97,8 +98,14 @@ fn parting_row(old: &Path, new: &Path, record: &Record) -> Result<Option<u32>> {
 
 /// The history of a run that was cut short may lack its last evaluations.
 fn parting_evaluation(stored: &Path, fresh: &Path, record: &Record) -> Result<Option<u32>> {
-    let (old, new) = (read_evaluations(stored)?, read_evaluations(fresh)?);
+    let old = History::points_of_run(stored)?;
+    let new = History::points_of_run(fresh)?;
     let count = if record.is_whole() { old.len().max(new.len()) } else { old.len() };
-    let pair = (0..count).map(|index| [old.get(index), new.get(index)]).find(|[old, new]| old != new);
-    Ok(pair.and_then(|pair| pair.into_iter().flatten().map(|point| *point.get("round").unwrap_or(&0.0) as u32).min()))
+    for place in 0..count {
+        let pair = [old.get(place), new.get(place)];
+        if pair[0].map(Point::figures) != pair[1].map(Point::figures) {
+            return Ok(pair.into_iter().flatten().map(|point| point.evaluation.round).min());
+        }
+    }
+    Ok(None)
 }

@@ -11,12 +11,16 @@ const PNG_SCALE: f32 = 3.0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Format {
+    /// Vector graphics for the web.
     Svg,
+    /// An image of about 300 dpi across a page.
     Png,
+    /// Vector graphics for a paper.
     Pdf,
 }
 
 impl Format {
+    /// The format that the extension of `path` names.
     pub fn of(path: &Path) -> Result<Self> {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("svg") => Ok(Self::Svg),
@@ -48,14 +52,7 @@ impl Format {
     }
 }
 
-/// As [`write`], but an earlier file stays whole until the new one takes its place.
-pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let partial = path.with_added_extension("partial");
-    let written = write(&partial, content)
-        .and_then(|()| std::fs::rename(&partial, path).map_err(|cause| Error::writing(path, cause)));
-    written.inspect_err(|_| drop(std::fs::remove_file(&partial)))
-}
-
+/// Writes a file, and makes its folder if that is missing.
 pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let folder = std::fs::create_dir_all(path.parent().unwrap_or(path));
     folder.and_then(|()| std::fs::write(path, content)).map_err(|cause| Error::writing(path, cause))

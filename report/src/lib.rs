@@ -1,5 +1,11 @@
-//! Reads runs and comparisons, works out their statistics and draws them. It depends on the files alone, never on the
-//! code that wrote them.
+//! Works out the statistics of stored runs and comparisons, and draws them: plots, reports, passports, the dashboard's
+//! pages and exports.
+//!
+//! It reads the files through `fedclock-rundir`, and so never depends on the code that plays a run.
+//!
+//! - [`Comparison`] has the results of a comparison, and [`write_run_report`] writes the page of a single run.
+//! - [`read_series`] and [`Figure`] plot learning curves, and [`Format`] saves them.
+//! - [`Passport`] describes a run for a paper, and [`differences`] compares a run with its repetition.
 
 mod activity;
 mod board;
@@ -8,26 +14,30 @@ mod comparison;
 mod curves;
 mod difference;
 mod export;
-mod history;
-mod integrity;
-mod page;
+mod html;
 mod partition;
 mod passport;
+mod plotted;
 mod ranges;
-mod record;
+mod series;
 mod statistics;
-mod table;
 mod tensorboard;
+mod trace;
 
-pub use board::{Board, Choice};
-pub use comparison::{Comparison, Plan, Variant};
+pub use comparison::{Comparison, write_run_report};
 pub use curves::{Axis, Figure, Metric};
 pub use difference::{Verdict, differences};
 pub use export::Format;
-pub use history::{Series, Summary, read_series};
-pub use page::write_run_report;
-pub use partition::partition_svg;
+pub use fedclock_rundir::{Plan, Record, Status, Variant};
 pub use passport::Passport;
-pub use ranges::ranges_svg;
-pub use record::Record;
+pub use plotted::read_series;
+pub use series::{Series, Summary};
 pub use tensorboard::write_tensorboard;
+
+// These are public only for the `fedclock` command.
+#[doc(hidden)]
+pub use {
+    board::{Board, Choice},
+    partition::partition_svg,
+    ranges::ranges_svg,
+};

@@ -1,6 +1,7 @@
 //! How data is divided among clients: their sizes, their labels, and how far those are from the whole.
 
 use crate::canvas::{COLOURS, Canvas, Scale, swatch, text_width};
+use fedclock_base::percentile;
 
 /// The most clients and rows of classes that stay apart in the figure.
 const COLUMNS: usize = 200;
@@ -56,10 +57,8 @@ pub fn partition_svg(sizes: &[u32], labels: &[Vec<(u32, u32)>], divergence: &[f3
             })
         };
         // One tiny client with one class must not wash out all the others.
-        let mut peaks: Vec<f64> =
-            columns().map(|(_, client)| rows(client).map(|row| row.1).fold(0.0, f64::max)).collect();
-        peaks.sort_by(f64::total_cmp);
-        let darkest = peaks.get(shown * 9 / 10).map_or(1.0, |peak| (peak * 10.0).ceil() / 10.0);
+        let peaks: Vec<f64> = columns().map(|(_, client)| rows(client).map(|row| row.1).fold(0.0, f64::max)).collect();
+        let darkest = percentile(&peaks, 90).map_or(1.0, |peak| (peak * 10.0).ceil() / 10.0);
         let opacity = |share: f64| ((share / darkest).min(1.0).sqrt() * 100.0).ceil() / 100.0;
         canvas.bar(0.0..count as f64, 0.0..classes.len() as f64, "white");
         for (x, client) in columns() {

@@ -1,11 +1,10 @@
 //! The record of a run for a paper or a model card.
 
-use crate::Record;
 use crate::activity::Activity;
 use crate::canvas::{readable, rounded};
-use crate::record::{Evaluation, facts, read_evaluations};
-use crate::table::scan;
 use fedclock_base::{Error, Input, Result, Unused};
+use fedclock_rundir::files::LEARNERS;
+use fedclock_rundir::{History, Point, Record, Status, facts_in_words, scan};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -14,12 +13,13 @@ use std::path::Path;
 /// The version of the JSON.
 const FORMAT: u32 = 1;
 
-/// It serialises as what `passport --json` prints.
+/// All that a paper or a model card should say of a run: its results, what it took, its inputs and settings, and the
+/// command that repeats it. It serialises as the JSON that `fedclock passport --json` prints.
 #[derive(Debug, Serialize)]
 pub struct Passport {
     format: u32,
     name: String,
-    status: String,
+    status: Status,
     reason: Option<String>,
     /// What was different when the run was resumed, which may keep it from repeating.
     changes: Vec<String>,
@@ -66,7 +66,7 @@ impl Compute {
     fn read(dir: &Path, record: &Record) -> Result<Self> {
         let Record { wall_s, learners, resumes, .. } = *record;
         let (mut compute, mut sampled_at) = (Self { wall_s, learners, resumes, ..Self::default() }, BTreeMap::new());
-        scan(&dir.join("learners.csv"), |row| {
+        scan(&dir.join(LEARNERS), |row| {
             let Some(now_s) = row.number("wall_s") else { return };
             compute.wall_s = compute.wall_s.max(now_s);
             compute.peak_memory_mib =
@@ -83,19 +83,17 @@ impl Compute {
 }
 
 impl Passport {
+    /// Reads the run in `dir`. It fails if the run is still going, or if one of its files is damaged.
     pub fn read(dir: &Path) -> Result<Self> {
         let record = Record::read(dir)?;
         if record.is_running() {
             return Err(Error::in_file(dir, "this run is still going; its passport can be made when it has ended"));
         }
         let outputs = record.checked_results(dir)?;
-        let mut evaluations = read_evaluations(dir)?;
-        // An older build wrote zeros for the accuracies of a model that has none.
-        if record.outputs.is_empty() && evaluations.iter().all(|point| point.get("top_5") == Some(&0.0)) {
-            evaluations.iter_mut().for_each(|point| point.retain(|key, _| key != "top_1" && key != "top_5"));
-        }
+        let evaluations = History::points_of_run(dir)?;
         let activity = Activity::read(dir)?;
-        let merit = |point: &Evaluation| (point.get("top_1").copied(), point.get("loss").map(|loss| -loss));
+        // The higher accuracy is better, and then the lower loss.
+        let merit = |point: &Point| (point.evaluation.accuracy(), point.evaluation.finite_loss().map(|loss| -loss));
         let best = evaluations.iter().reduce(|best, next| if merit(next) > merit(best) { next } else { best });
         let words = record.repeat_arguments(dir)?;
         let arguments =
@@ -110,7 +108,7 @@ impl Passport {
                 best: best.map(figures),
                 compute_s: activity.compute_s,
                 wasted_s: activity.wasted_s,
-                bytes_sent: (activity.transfers as f64 * record.model_kbit * 125.0).round(),
+                bytes_sent: activity.bytes_sent(record.model_kbit).round(),
                 gini: activity.gini,
             },
             compute: Compute::read(dir, &record)?,
@@ -147,7 +145,7 @@ impl Passport {
         settings
     }
 
-    /// Text from the run's files appears only as code, where Markdown gives no character a meaning.
+    /// The passport as Markdown. Text from the run's files appears only as code, where no character has a meaning.
     pub fn markdown(&self) -> String {
         let files =
             |files: &[Input]| list(files.iter().map(|file| format!("{}: {}", code(&file.path), code(&file.sha256))));
@@ -168,7 +166,7 @@ impl Passport {
             self.results;
         let reason = self.reason.iter().map(|reason| format!(" ({})", code(reason))).collect::<String>();
         let mut lines = vec![
-            format!("Status: {}{reason}", code(&self.status)),
+            format!("Status: {}{reason}", code(self.status.name())),
             format!("Rounds: {rounds}, in {} of virtual time", readable(clock)),
             format!("Model parameters: {parameters}"),
         ];
@@ -201,8 +199,8 @@ impl Passport {
     fn compute_lines(&self) -> Vec<String> {
         let Compute { wall_s, learners, resumes, cpu_s, gpu_s, peak_memory_mib } = self.compute;
         let lines = [
-            Some(format!("Build: {}", code(&facts(&self.build)))),
-            Some(format!("Hardware: {}", code(&facts(&self.hardware)))),
+            Some(format!("Build: {}", code(&facts_in_words(&self.build)))),
+            Some(format!("Hardware: {}", code(&facts_in_words(&self.hardware)))),
             Some(format!("Device: {}", code(&self.device))),
             Some(format!("Learners: {learners}")),
             Some(format!("Wall time: {}", readable(wall_s))),
@@ -217,9 +215,10 @@ impl Passport {
 }
 
 /// The round is a whole number, as in `training_perf.json`.
-fn figures(evaluation: &Evaluation) -> Map<String, Value> {
-    let number = |key: &str, value: f64| if key == "round" { Value::from(value as u32) } else { value.into() };
-    evaluation.iter().map(|(key, value)| (key.clone(), number(key, *value))).collect()
+fn figures(point: &Point) -> Map<String, Value> {
+    let mut figures: Map<_, _> = point.figures().into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    figures.insert("round".into(), point.evaluation.round.into());
+    figures
 }
 
 /// Removes a dotted key, and the tables that this leaves empty.

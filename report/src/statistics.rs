@@ -1,4 +1,12 @@
+//! Means over seeds, and their confidence intervals.
+
 use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// The mean, or `None` if there are no values or any is missing.
+pub(crate) fn mean(values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    let values: Vec<f64> = values.collect::<Option<_>>()?;
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
 
 /// A mean with its 95% interval, which one value does not have.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +31,19 @@ impl Estimate {
         let logs: Vec<f64> = baseline.iter().zip(times).map(|(baseline, time)| (baseline / time).ln()).collect();
         let Self { mean, interval } = logs.iter().all(|log| log.is_finite()).then(|| Self::of(&logs))?;
         Some(Self { mean: mean.exp(), interval: interval.map(|ends| ends.map(f64::exp)) })
+    }
+
+    /// Cuts the interval off at 0, for a figure that cannot be negative.
+    pub(crate) fn never_negative(self) -> Self {
+        Self { interval: self.interval.map(|[low, high]| [low.max(0.0), high]), ..self }
+    }
+
+    pub(crate) fn low(self) -> Option<f64> {
+        self.interval.map(|[low, _]| low)
+    }
+
+    pub(crate) fn high(self) -> Option<f64> {
+        self.interval.map(|[_, high]| high)
     }
 }
 

@@ -1,10 +1,9 @@
 //! TensorBoard's event files: protocol buffers in TFRecord frames.
 
-use crate::Record;
 use crate::export::write;
-use crate::record::read_evaluations;
-use crate::table::scan;
 use fedclock_base::Result;
+use fedclock_rundir::files::{ROUNDS, SAMPLER};
+use fedclock_rundir::{History, Record, scan};
 use prost::Message;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -56,11 +55,11 @@ pub fn write_tensorboard(run: &Path, out: &Path) -> Result<()> {
             .value
             .extend(figures.iter().filter(|(name, _)| *name != "round").map(scalar));
     };
-    for evaluation in read_evaluations(run)? {
-        add("eval", evaluation.iter().map(|(key, value)| (key.as_str(), *value)).collect());
+    for point in History::points_of_run(run)? {
+        add("eval", point.figures().into_iter().collect());
     }
-    scan(&run.join("rounds.csv"), |row| add("round", row.numbers().collect()))?;
-    scan(&run.join("sampler.csv"), |row| add("sampler", row.numbers().collect()))?;
+    scan(&run.join(ROUNDS), |row| add("round", row.numbers().collect()))?;
+    scan(&run.join(SAMPLER), |row| add("sampler", row.numbers().collect()))?;
     let version = Event { file_version: Some("brain.Event:2".into()), ..Event::default() };
     let frames = [version].into_iter().chain(rounds.into_values()).flat_map(|event| frame(&event.encode_to_vec()));
     write(&out.join(FILE), frames.collect::<Vec<u8>>())

@@ -1,10 +1,9 @@
 //! The dashboard's charts. One with nothing to show is left out.
 
-use super::panels::Item;
-use super::watched::Watched;
+use super::watched::{Item, Watched};
 use crate::canvas::{COLOURS, Medium};
 use crate::curves::{Curve, Line, draw};
-use crate::table::Trace;
+use crate::trace::Trace;
 use fedclock_base::VirtualTime;
 use std::collections::BTreeSet;
 
@@ -47,10 +46,10 @@ fn lines(items: &[&Item], curve: impl Fn(&Watched) -> Curve) -> Vec<Line> {
     let mut lines = Vec::new();
     for (pen, item) in items.iter().enumerate() {
         let (whole, others): (Vec<&Watched>, _) =
-            item.runs.iter().partition(|run| item.runs.len() == 1 || run.status() == "finished");
+            item.runs.iter().partition(|run| item.runs.len() == 1 || run.has_finished());
         lines.push(Line { label: item.label.into(), pen, curves: whole.into_iter().map(&curve).collect() });
         lines.extend(others.into_iter().filter_map(|run| {
-            let label = format!("{}, seed {} ({})", item.label, run.record.as_ref()?.seed, run.status());
+            let label = format!("{}, seed {} ({})", item.label, run.record.as_ref()?.seed, run.status_name());
             Some(Line { label, pen: pen + 2 * COLOURS.len(), curves: vec![curve(run)] })
         }));
     }
@@ -67,18 +66,13 @@ pub(super) fn overlaid(items: &[&Item]) -> Vec<Chart> {
     let by_round = |caption: &str, y: &str, column: &str| {
         rounds.chart(caption, y, lines(items, |run| rounds.curve(&run.rounds.gathered, column)))
     };
-    // In an older run, a model that is no classifier scores 0 throughout.
-    let scores = |key: &str| histories().any(|history| rounds.curve(history, key).iter().any(|point| point.1 > 0.0));
-    let classifies = scores("top_1") || scores("top_5");
-    let scored =
-        |along: &Along, caption: &str, y: &str, key: &str| evaluated(along, caption, y, key).filter(|_| classifies);
     let usual = [
-        scored(&clock, "Accuracy against virtual time", "Top-1 accuracy (%)", "top_1"),
+        evaluated(&clock, "Accuracy against virtual time", "Top-1 accuracy (%)", "top_1"),
         evaluated(&clock, "Loss against virtual time", "Test loss", "loss"),
-        scored(&rounds, "Accuracy against rounds", "Top-1 accuracy (%)", "top_1"),
+        evaluated(&rounds, "Accuracy against rounds", "Top-1 accuracy (%)", "top_1"),
         by_round("Training loss", "Mean loss of the updates", "train_loss"),
         by_round("Round durations", "Duration (s)", "duration"),
-        scored(&clock, "Top-5 accuracy against virtual time", "Top-5 accuracy (%)", "top_5"),
+        evaluated(&clock, "Top-5 accuracy against virtual time", "Top-5 accuracy (%)", "top_5"),
     ];
     let mut keys: BTreeSet<&str> = histories().flat_map(Trace::names).collect();
     keys.retain(|key| !["round", "clock", "top_1", "top_5", "loss"].contains(key));

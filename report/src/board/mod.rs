@@ -4,14 +4,14 @@ mod charts;
 mod panels;
 mod watched;
 
-use crate::Plan;
-use crate::history::{MANIFEST, Manifest};
 use fedclock_base::{Error, Result, digest};
+use fedclock_rundir::files::{ATTACHED, MANIFEST};
+use fedclock_rundir::{Manifest, Plan, RunDir, Variant};
 use serde::Deserialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use watched::{Stamp, Watched, stamp};
+use watched::{Item, Stamp, Watched, stamp};
 
 /// Until the viewer chooses, this many of a folder's latest entries are drawn, or of a comparison's first.
 const DRAWN: usize = 7;
@@ -19,7 +19,7 @@ const DRAWN: usize = 7;
 /// Follows a run, a comparison or a folder of them. It reads only what has changed since it was last asked.
 pub struct Board {
     root: PathBuf,
-    folders: BTreeMap<PathBuf, (Stamp, Result<Kind>)>,
+    folders: BTreeMap<PathBuf, (Stamp, Result<Manifest>)>,
     runs: BTreeMap<PathBuf, Watched>,
 }
 
@@ -30,13 +30,6 @@ pub struct Choice {
     show: Option<String>,
     /// The id of the entry to show in detail.
     detail: Option<String>,
-}
-
-#[derive(Clone)]
-enum Kind {
-    Run,
-    Comparison(Plan),
-    Other,
 }
 
 /// A line of the list: a run, or the seeds of a variant.
@@ -79,7 +72,7 @@ impl Board {
         for dir in entries.iter().flat_map(|entry| &entry.dirs) {
             self.runs.entry(dir.clone()).or_insert_with(|| earlier.remove(dir).unwrap_or_default()).update(dir);
         }
-        let is_comparison = matches!(self.folders.get(&self.root), Some((_, Ok(Kind::Comparison(_)))));
+        let is_comparison = matches!(self.folders.get(&self.root), Some((_, Ok(Manifest::Comparison(_)))));
         let mut drawn: Vec<&Entry> = entries.iter().collect();
         match &choice.show {
             Some(ids) if entries.len() > 1 => drawn.retain(|entry| ids.split(',').any(|id| id == entry.id)),
@@ -101,7 +94,7 @@ impl Board {
         if let Some((_, dir)) = detailed {
             self.runs.entry(dir.clone()).and_modify(|run| run.update_details(dir));
         }
-        let items = entries.iter().map(|entry| panels::Item {
+        let items = entries.iter().map(|entry| Item {
             id: &entry.id,
             label: &entry.label,
             runs: entry.dirs.iter().map(|dir| &self.runs[dir]).collect(),
@@ -111,14 +104,11 @@ impl Board {
         panels::page(&title, is_comparison, &items.collect::<Vec<_>>())
     }
 
-    fn kind(&mut self, dir: &Path) -> Result<Kind> {
-        let read = || match Manifest::read(dir)? {
-            manifest if manifest.kind.as_deref() == Some(Plan::KIND) => Plan::read(dir).map(Kind::Comparison),
-            manifest => Ok(if manifest.status.is_empty() { Kind::Other } else { Kind::Run }),
-        };
+    /// The manifest in `dir`, which is read again only if the file has changed.
+    fn manifest(&mut self, dir: &Path) -> Result<Manifest> {
         let now = stamp(&dir.join(MANIFEST));
         if self.folders.get(dir).is_none_or(|(then, _)| *then != now) {
-            self.folders.insert(dir.to_owned(), (now, read()));
+            self.folders.insert(dir.to_owned(), (now, Manifest::read(dir)));
         }
         self.folders[dir].1.clone()
     }
@@ -127,19 +117,22 @@ impl Board {
     fn entries(&mut self) -> Result<(String, Vec<Entry>)> {
         let root = self.root.clone();
         let variants = |plan: Plan, dir: &Path, prefix: &str| {
-            let entry = |variant: crate::Variant| {
-                Entry::new(format!("{prefix}{}", variant.label), variant.runs.iter().map(|run| dir.join(run)).collect())
+            let entry = |variant: &Variant| {
+                Entry::new(
+                    format!("{prefix}{}", variant.label()),
+                    variant.runs().iter().map(|run| dir.join(run)).collect(),
+                )
             };
-            plan.variants.into_iter().map(entry).collect::<Vec<_>>()
+            plan.variants().iter().map(entry).collect::<Vec<_>>()
         };
         let title = root.display().to_string();
-        match self.kind(&root)? {
-            Kind::Run => return Ok((title.clone(), vec![Entry::new(title, vec![root])])),
-            Kind::Comparison(plan) => return Ok((title, variants(plan, &root, ""))),
-            Kind::Other if root.is_file() => {
+        match self.manifest(&root)? {
+            Manifest::Run(_) => return Ok((title.clone(), vec![Entry::new(title, vec![root])])),
+            Manifest::Comparison(plan) => return Ok((title, variants(plan, &root, ""))),
+            Manifest::Other if root.is_file() => {
                 return Err(Error::in_file(&root, "this is a file; give the run's folder"));
             }
-            Kind::Other => {}
+            Manifest::Other => {}
         }
         let children = root.read_dir().map_err(|cause| Error::in_file(&root, cause))?.flatten();
         let mut children: Vec<_> =
@@ -150,16 +143,34 @@ impl Board {
         });
         let mut entries = Vec::new();
         for (name, dir) in children {
-            match self.kind(&dir) {
-                Ok(Kind::Other) => {}
-                Ok(Kind::Comparison(plan)) => entries.extend(variants(plan, &dir, &format!("{name}: "))),
+            // A run that is only starting may have nothing but the user's files yet, which can have any names.
+            if name == ATTACHED && !RunDir::holds_run(&dir) {
+                continue;
+            }
+            match self.manifest(&dir) {
+                Ok(Manifest::Other) => {}
+                Ok(Manifest::Comparison(plan)) => entries.extend(variants(plan, &dir, &format!("{name}: "))),
                 // The list says what is wrong with a manifest.
-                Ok(Kind::Run) | Err(_) => entries.push(Entry::new(name, vec![dir])),
+                Ok(Manifest::Run(_)) | Err(_) => entries.push(Entry::new(name, vec![dir])),
             }
         }
         if entries.is_empty() {
             return Err(Error::in_file(&root, "this folder is not a run or a comparison, and holds none"));
         }
         Ok((title, entries))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_attached_files_of_a_run_are_not_listed() {
+        let run = tempfile::tempdir().unwrap();
+        std::fs::create_dir(run.path().join(ATTACHED)).unwrap();
+        std::fs::write(run.path().join(ATTACHED).join(MANIFEST), "the user's own").unwrap();
+        let refusal = Board::new(run.path()).check().unwrap_err();
+        assert!(refusal.to_string().contains("holds none"), "{refusal}");
     }
 }

@@ -1,23 +1,14 @@
 //! The dashboard's HTML. All text from files goes through `escape` or `element`.
 
 use super::charts::{self, LOADS};
-use super::watched::Watched;
+use super::watched::{Item, Watched};
 use crate::canvas::{escape, pen, readable, rounded};
-use crate::history::mean;
-use crate::page::{element, figures, html_table};
+use crate::html::{element, figures, html_table};
+use crate::statistics::mean;
 use fedclock_base::Error;
+use fedclock_rundir::Status;
 
 const UNKNOWN: &str = "–";
-
-/// An entry of the list, and what the viewer has chosen for it.
-pub(super) struct Item<'a> {
-    pub(super) id: &'a str,
-    pub(super) label: &'a str,
-    pub(super) runs: Vec<&'a Watched>,
-    pub(super) drawn: bool,
-    /// The one of its runs that is shown in detail.
-    pub(super) detailed: Option<&'a Watched>,
-}
 
 pub(super) fn problem(error: &Error) -> String {
     format!("<p class=\"problem\">{}</p>", escape(&error.to_string()))
@@ -48,8 +39,8 @@ pub(super) fn page(title: &str, is_comparison: bool, items: &[Item]) -> String {
     sections.iter().map(|section| format!("<section>{section}</section>")).collect()
 }
 
-fn badge(status: &str, text: &str) -> String {
-    format!("<span class=\"badge\" data-status=\"{}\">{}</span>", escape(status), escape(text))
+fn badge(status: &str) -> String {
+    format!("<span class=\"badge\" data-status=\"{0}\">{0}</span>", escape(status))
 }
 
 fn bar(progress: f64) -> String {
@@ -59,14 +50,16 @@ fn bar(progress: f64) -> String {
 /// A comparison's finished runs tell how long the waiting ones will take, as many at a time as are running now.
 fn overall(items: &[Item], is_comparison: bool) -> String {
     let runs = || items.iter().flat_map(|item| &item.runs);
-    let with = |status: &'static str| runs().filter(move |run| run.status() == status);
-    let left_s = with("running").filter(|_| is_comparison).find_map(|run| {
-        let each_s = mean(with("finished").map(|run| Some(run.spent_s()))).or(Some(run.spent_s() + run.left_s()?))?;
-        let running_s: f64 = with("running").map(|run| run.left_s().unwrap_or(each_s)).sum();
-        Some((running_s + each_s * with("waiting").count() as f64) / with("running").count() as f64)
+    let running = || runs().filter(|run| run.is_running());
+    let finished = || runs().filter(|run| run.has_finished());
+    let waiting = runs().filter(|run| run.is_waiting()).count();
+    let left_s = running().filter(|_| is_comparison).find_map(|run| {
+        let each_s = mean(finished().map(|run| Some(run.spent_s()))).or(Some(run.spent_s() + run.left_s()?))?;
+        let running_s: f64 = running().map(|run| run.left_s().unwrap_or(each_s)).sum();
+        Some((running_s + each_s * waiting as f64) / running().count() as f64)
     });
     let left = left_s.map_or(String::new(), |seconds| format!(", with about {} left", readable(seconds)));
-    format!("{} of {} runs have finished{left}.", with("finished").count(), runs().count())
+    format!("{} of {} runs have finished{left}.", finished().count(), runs().count())
 }
 
 fn list(items: &[Item]) -> String {
@@ -74,14 +67,14 @@ fn list(items: &[Item]) -> String {
     let rows = items.iter().map(|Item { id, label, runs, drawn, detailed }| {
         let (checked, stroke) =
             if *drawn { (" checked", pens.next().unwrap_or_default()) } else { ("", String::new()) };
-        let telling = runs.iter().find(|run| run.is_running()).or(runs.iter().find(|run| run.status() != "finished"));
-        let status = telling.map_or("finished", |run| run.status());
-        let finished = runs.iter().filter(|run| run.status() == "finished").count();
+        let telling = runs.iter().find(|run| run.is_running()).or(runs.iter().find(|run| !run.has_finished()));
+        let status = telling.map_or(Status::Finished.name(), |run| run.status_name());
+        let finished = runs.iter().filter(|run| run.has_finished()).count();
         let progress = match runs[..] {
             [run] => format!("round {} of {}", run.round(), run.planned_rounds()),
             _ => format!("{finished} of {} seeds", runs.len()),
         };
-        let counted = runs.iter().filter(|run| finished == 0 || run.status() == "finished");
+        let counted = runs.iter().filter(|run| finished == 0 || run.has_finished());
         let top_1 = mean(counted.filter_map(|run| run.evaluations.last("top_1")).map(Some));
         let facts = [
             runs.iter().any(|run| run.record.is_some()).then_some(progress),
@@ -96,7 +89,7 @@ fn list(items: &[Item]) -> String {
              <svg viewBox=\"0 0 34 10\"><path d=\"M0 5h34\" {stroke}/></svg>{}</label>{}{}<small>{}</small>\
              <button id=\"detail-{id}\" value=\"{id}\" aria-pressed=\"{}\">Details</button>{}</li>",
             element("span", label),
-            badge(status, status),
+            badge(status),
             bar(mean(runs.iter().map(|run| Some(run.progress()))).unwrap_or(0.0)),
             facts.into_iter().flatten().collect::<Vec<_>>().join(" · "),
             detailed.is_some(),
@@ -109,8 +102,8 @@ fn list(items: &[Item]) -> String {
 /// A run's state, and its figures as tiles.
 fn summary(run: &Watched) -> String {
     let problem = run.problem.as_ref().map_or(String::new(), problem);
-    let Some(record) = &run.record else { return format!("<p>{}</p>{problem}", badge(run.status(), run.status())) };
-    let resume = (record.status == "killed").then_some("fedclock resume goes on with it");
+    let Some(record) = &run.record else { return format!("<p>{}</p>{problem}", badge(run.status_name())) };
+    let resume = (record.status == Status::Killed).then_some("fedclock resume goes on with it");
     let about = [Some(record.name.as_str()), Some(&record.device), record.reason.as_deref(), resume];
     let about = escape(&about.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     let (rounds, evaluations) = (&run.rounds.gathered, &run.evaluations);
@@ -131,7 +124,7 @@ fn summary(run: &Watched) -> String {
     let tiles = tiles.map(|(name, value)| {
         format!("<div>{}{}</div>", element("dt", name), element("dd", value.as_deref().unwrap_or(UNKNOWN)))
     });
-    let state = badge(&record.status, &record.status);
+    let state = badge(run.status_name());
     format!("<p>{state} {about}</p>{}<dl>{}</dl>{problem}", bar(run.progress()), tiles.concat())
 }
 

@@ -1,11 +1,10 @@
-//! One run, as far as it has been read.
+//! The runs that the dashboard follows, each as far as it has been read.
 
-use crate::Record;
 use crate::activity::Staleness;
-use crate::history::MANIFEST;
-use crate::record::{HISTORY, read_evaluations};
-use crate::table::{Row, Tail, Trace};
+use crate::trace::Trace;
 use fedclock_base::{Error, Result};
+use fedclock_rundir::files::{HISTORY, LEARNERS, MANIFEST, PARTICIPATION, ROUNDS, SAMPLER, TIMING};
+use fedclock_rundir::{History, Record, Row, Status, Tail};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::SystemTime;
@@ -42,6 +41,16 @@ pub(super) struct Watched {
     pub(super) learners: Tail<BTreeMap<u32, Learner>>,
 }
 
+/// An entry of the list, and what the viewer has chosen for it.
+pub(super) struct Item<'a> {
+    pub(super) id: &'a str,
+    pub(super) label: &'a str,
+    pub(super) runs: Vec<&'a Watched>,
+    pub(super) drawn: bool,
+    /// The one of its runs that is shown in detail.
+    pub(super) detailed: Option<&'a Watched>,
+}
+
 fn numbers(trace: &mut Trace, row: &Row) {
     trace.push(row.numbers());
 }
@@ -50,56 +59,75 @@ impl Watched {
     /// A run writes its manifest last, so one that has ended costs a look at that file's stamp.
     pub(super) fn update(&mut self, dir: &Path) {
         let manifest = stamp(&dir.join(MANIFEST));
+        // A killed run may have been resumed.
+        let may_go_on = matches!(self.status(), Some(Status::Running | Status::Killed));
         if manifest.is_none() {
             *self = Self::default();
-        } else if manifest != self.manifest || self.problem.is_some() || matches!(self.status(), "running" | "killed") {
-            (self.manifest, self.problem) = (manifest, self.read(dir).err());
+        } else if manifest != self.manifest || self.problem.is_some() || may_go_on {
+            self.manifest = manifest;
+            self.problem = self.read(dir).err();
         }
     }
 
     fn read(&mut self, dir: &Path) -> Result<()> {
         self.record = Some(Record::of_manifest(dir)?);
         self.config = Record::settings(dir)?;
-        self.rounds.update(&dir.join("rounds.csv"), numbers)?;
-        self.timing.update(&dir.join("timing.csv"), numbers)?;
+        self.rounds.update(&dir.join(ROUNDS), numbers)?;
+        self.timing.update(&dir.join(TIMING), numbers)?;
         let history = stamp(&dir.join(HISTORY));
         if history != self.history {
-            let evaluations = read_evaluations(dir)?;
-            (self.history, self.evaluations) = (history, Trace::default());
-            for evaluation in evaluations {
-                self.evaluations.push(evaluation.iter().map(|(key, value)| (key.as_str(), *value)));
+            let points = History::points_of_run(dir)?;
+            self.history = history;
+            self.evaluations = Trace::default();
+            for point in points {
+                self.evaluations.push(point.figures());
             }
         }
         // A killed run is read again at every look, in case it has been resumed, so checking it would never end.
-        let ended = self.record.as_ref().filter(|record| record.status != "killed");
+        let ended = self.record.as_ref().filter(|record| record.status != Status::Killed);
         ended.map_or(Ok(()), |record| record.check_figures(dir))
     }
 
     pub(super) fn update_details(&mut self, dir: &Path) {
-        let staleness = self.staleness.update(&dir.join("participation.csv"), |staleness, row| {
+        let staleness = self.staleness.update(&dir.join(PARTICIPATION), |staleness, row| {
             if row.text("outcome") == "aggregated" {
                 staleness.count(row.text("staleness").parse().unwrap_or(0));
             }
         });
-        let learners = self.learners.update(&dir.join("learners.csv"), |learners, row| {
+        let learners = self.learners.update(&dir.join(LEARNERS), |learners, row| {
             let learner = learners.entry(row.text("learner").parse().unwrap_or(0)).or_default();
-            (learner.host, learner.device) = (row.text("host").into(), row.text("device").into());
+            learner.host = row.text("host").into();
+            learner.device = row.text("device").into();
             learner.samples.push(row.numbers());
         });
-        let read = staleness.and(learners).and(self.gauges.update(&dir.join("sampler.csv"), numbers));
+        let read = staleness.and(learners).and(self.gauges.update(&dir.join(SAMPLER), numbers));
         self.problem = self.problem.take().or(read.err());
     }
 
-    pub(super) fn status(&self) -> &str {
-        match (&self.record, &self.problem) {
-            (Some(record), _) => &record.status,
-            (None, Some(_)) => "unreadable",
-            (None, None) => "waiting",
+    fn status(&self) -> Option<Status> {
+        self.record.as_ref().map(|record| record.status)
+    }
+
+    /// The word on its badge.
+    pub(super) fn status_name(&self) -> &'static str {
+        match self.status() {
+            Some(status) => status.name(),
+            None if self.is_waiting() => "waiting",
+            None => "unreadable",
         }
     }
 
+    /// Whether it has yet to begin.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.record.is_none() && self.problem.is_none()
+    }
+
     pub(super) fn is_running(&self) -> bool {
-        self.record.as_ref().is_some_and(Record::is_running)
+        self.status() == Some(Status::Running)
+    }
+
+    pub(super) fn has_finished(&self) -> bool {
+        self.status() == Some(Status::Finished)
     }
 
     /// Orders runs from long over to still going.
@@ -123,7 +151,7 @@ impl Watched {
     pub(super) fn progress(&self) -> f64 {
         let by_clock = self.rounds.gathered.last("clock").zip(self.stop("clock_s")).map(|(clock, end)| clock / end);
         let by_rounds = self.round() / self.planned_rounds().max(1.0);
-        if self.status() == "finished" { 1.0 } else { by_rounds.max(by_clock.unwrap_or(0.0)).min(1.0) }
+        if self.has_finished() { 1.0 } else { by_rounds.max(by_clock.unwrap_or(0.0)).min(1.0) }
     }
 
     /// The wall time of the rounds so far. A replay records none.
