@@ -1,55 +1,105 @@
-//! What differs between a run as it was stored and as it is about to go on: its inputs, its device and its build.
+//! How the input files of a run that is about to go on differ from those that it was stored with.
 
-use crate::rundir::{Record, Status};
 use fedclock_base::Input;
+use fedclock_rundir::{Record, Status};
+
+/// Whether a run goes on only with `--accept-changes`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Consent {
+    Needed,
+    NotNeeded,
+}
 
 /// One difference, in words.
 pub(crate) struct Difference {
     pub(crate) text: String,
-    /// The run goes on only with `--accept-changes`.
-    pub(crate) needs_consent: bool,
+    pub(crate) consent: Consent,
 }
 
-pub(crate) fn is_code(input: &Input) -> bool {
+impl Difference {
+    pub(crate) fn new(text: impl Into<String>, consent: Consent) -> Self {
+        Self { text: text.into(), consent }
+    }
+
+    fn changed(file: &Input, consent: Consent) -> Self {
+        Self::new(format!("{} has changed", file.path), consent)
+    }
+
+    fn no_longer_read(file: &Input, consent: Consent) -> Self {
+        Self::new(format!("{} is no longer read", file.path), consent)
+    }
+}
+
+/// The user's Python code runs as two programs. These are the files that each of them reads now.
+#[derive(Clone, Copy)]
+pub(crate) struct Programs<'a> {
+    /// What the learners read for the model and the data.
+    pub(crate) learner: &'a [Input],
+    /// What the sampling policy reads.
+    pub(crate) policy: &'a [Input],
+}
+
+fn is_code(input: &Input) -> bool {
     input.path.ends_with(".py")
 }
 
-/// The inputs that are not Python code. Files may move, so they are matched by their order.
-pub(crate) fn in_data(then: &[Input], now: &[Input]) -> Vec<Difference> {
-    let [then, now] = [then, now].map(|inputs| Vec::from_iter(inputs.iter().filter(|input| !is_code(input))));
-    let mut texts = Vec::new();
-    for (place, input) in now.iter().enumerate() {
-        if then.get(place).is_none_or(|earlier| earlier.sha256 != input.sha256) {
-            texts.push(format!("{} has changed", input.path));
-        }
-    }
-    texts.extend(then.iter().skip(now.len()).map(|input| format!("{} is no longer read", input.path)));
-    texts.into_iter().map(|text| Difference { text, needs_consent: true }).collect()
+/// The inputs that are not Python code.
+pub(crate) fn data_files(inputs: &[Input]) -> Vec<&Input> {
+    inputs.iter().filter(|input| !is_code(input)).collect()
 }
 
-/// The user's Python files. Code that made the run fail has to be mended for it to go on, so it may change unasked.
-///
-/// The code is two programs: `policy`, and what the learners run for the model and the data. A fault may lie in any
-/// file that its program imports, but not in the other program.
-pub(crate) fn in_code(then: &Record, learners: &[Input], policy: &[Input]) -> Vec<Difference> {
-    let earlier: Vec<&Input> = then.inputs.iter().filter(|input| is_code(input)).collect();
-    let culprits: Vec<&Input> = earlier.iter().copied().filter(|input| made_it_fail(then, input)).collect();
-    let is_same_file = |a: &Input, b: &Input| a.path == b.path || a.sha256 == b.sha256;
-    let has_failed =
-        |program: &[Input]| program.iter().any(|file| culprits.iter().any(|culprit| is_same_file(file, culprit)));
-    let may_change =
-        |file: &Input| [learners, policy].into_iter().any(|program| program.contains(file) && has_failed(program));
-
-    let now: Vec<&Input> = learners.iter().chain(policy).filter(|input| is_code(input)).collect();
+/// The differences in all that is not Python code. Files may have moved, so they are matched by their order.
+pub(crate) fn in_data(then: &[Input], now: &[Input]) -> Vec<Difference> {
+    let then = data_files(then);
+    let now = data_files(now);
     let mut differences = Vec::new();
-    for file in now.iter().filter(|file| earlier.iter().all(|other| other.sha256 != file.sha256)) {
-        differences.push(Difference { text: format!("{} has changed", file.path), needs_consent: !may_change(file) });
+    for (place, file) in now.iter().enumerate() {
+        if then.get(place).is_none_or(|earlier| earlier.sha256 != file.sha256) {
+            differences.push(Difference::changed(file, Consent::Needed));
+        }
     }
-    for file in earlier.iter().filter(|file| !now.iter().any(|other| is_same_file(file, other))) {
-        let text = format!("{} is no longer read", file.path);
-        differences.push(Difference { text, needs_consent: culprits.is_empty() });
+    for file in then.iter().skip(now.len()) {
+        differences.push(Difference::no_longer_read(file, Consent::Needed));
     }
     differences
+}
+
+/// The differences in the user's Python files.
+///
+/// Code that made the run fail has to be mended before the run can go on, so it may change without consent. The fault
+/// may lie in any file of the program that failed, but not in the other program.
+pub(crate) fn in_code(then: &Record, programs: Programs) -> Vec<Difference> {
+    let files_then: Vec<&Input> = then.inputs.iter().filter(|input| is_code(input)).collect();
+    let files_now: Vec<&Input> =
+        programs.learner.iter().chain(programs.policy).filter(|input| is_code(input)).collect();
+    let culprits: Vec<&Input> = files_then.iter().copied().filter(|file| made_it_fail(then, file)).collect();
+    let mut may_be_mended = Vec::new();
+    for program in [programs.learner, programs.policy] {
+        if program.iter().any(|file| is_among(file, &culprits)) {
+            may_be_mended.extend(program);
+        }
+    }
+
+    let mut differences = Vec::new();
+    for file in &files_now {
+        if files_then.iter().all(|earlier| earlier.sha256 != file.sha256) {
+            let consent = if may_be_mended.contains(file) { Consent::NotNeeded } else { Consent::Needed };
+            differences.push(Difference::changed(file, consent));
+        }
+    }
+    for file in files_then {
+        if !is_among(file, &files_now) {
+            // Mending the code may have dropped an import.
+            let consent = if culprits.is_empty() { Consent::Needed } else { Consent::NotNeeded };
+            differences.push(Difference::no_longer_read(file, consent));
+        }
+    }
+    differences
+}
+
+/// Whether `file` is one of `others`. It is still the same file if it was either edited or moved.
+fn is_among(file: &Input, others: &[&Input]) -> bool {
+    others.iter().any(|other| other.path == file.path || other.sha256 == file.sha256)
 }
 
 /// A failure of the user's code names its file: in a traceback as `File "PATH"`, or as the hook `PATH:NAME`.
@@ -61,6 +111,7 @@ fn made_it_fail(record: &Record, file: &Input) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::Consent::{Needed, NotNeeded};
     use super::*;
 
     fn file(path: &str, content: &str) -> Input {
@@ -68,21 +119,23 @@ mod tests {
     }
 
     /// Whether the edits of `/model.py` and of `/helper.py`, which the policy imports, need consent after this failure.
-    fn need_consent(reason: &str) -> Vec<bool> {
+    fn consents(reason: &str) -> Vec<Consent> {
         let mut then = Record::default();
         then.status = Status::Failed;
         then.reason = Some(reason.into());
         then.inputs = vec![file("/model.py", "a"), file("/policy.py", "b"), file("/helper.py", "c")];
-        let policy = [file("/policy.py", "b"), file("/helper.py", "edited")];
-        let differences = in_code(&then, &[file("/model.py", "edited too")], &policy);
-        differences.iter().map(|difference| difference.needs_consent).collect()
+        let programs = Programs {
+            learner: &[file("/model.py", "edited too")],
+            policy: &[file("/policy.py", "b"), file("/helper.py", "edited")],
+        };
+        in_code(&then, programs).iter().map(|difference| difference.consent).collect()
     }
 
     #[test]
     fn only_the_program_that_failed_may_change_unasked() {
-        assert_eq!(need_consent("Traceback:\n  File \"/model.py\", line 3"), [false, true]);
-        assert_eq!(need_consent("/policy.py:Policy: select returned client 7 twice"), [true, false]);
-        assert_eq!(need_consent("cannot write /home/a/.pyenv/runs/rounds.csv: No space left"), [true, true]);
-        assert_eq!(need_consent("cannot write /model.py.runs/rounds.csv: No space left"), [true, true]);
+        assert_eq!(consents("Traceback:\n  File \"/model.py\", line 3"), [NotNeeded, Needed]);
+        assert_eq!(consents("/policy.py:Policy: select returned client 7 twice"), [Needed, NotNeeded]);
+        assert_eq!(consents("cannot write /home/a/.pyenv/runs/rounds.csv: No space left"), [Needed, Needed]);
+        assert_eq!(consents("cannot write /model.py.runs/rounds.csv: No space left"), [Needed, Needed]);
     }
 }

@@ -1,16 +1,22 @@
 //! The figures of one evaluation, from each test sample's scores.
 
-use fedclock_base::{Error, Result, VirtualTime};
-use fedclock_protocol::UNLABELLED;
-use serde::{Deserialize, Serialize};
+use fedclock_base::{Error, Result, Unused, VirtualTime};
+use fedclock_protocol::{Description, Findings, UNLABELLED};
+use fedclock_rundir::Evaluation;
 use std::collections::BTreeMap;
 
 /// The names under which a model may give its own accuracies, in percent.
 const TOP_1: &str = "top_1";
 const TOP_5: &str = "top_5";
 
+/// How a run evaluates its model.
+pub(crate) struct Evaluator {
+    pub(crate) measures: Measures,
+    /// The client of each test sample. It is empty unless evaluations report on clients.
+    pub(crate) test_clients: Vec<u32>,
+}
+
 /// What the learners measure of each test sample besides its loss.
-#[derive(Clone, Default)]
 pub(crate) struct Measures {
     /// How many classes rank ahead of its label. Only a model that scores classes has that.
     pub(crate) has_ranks: bool,
@@ -19,9 +25,24 @@ pub(crate) struct Measures {
 }
 
 impl Measures {
+    pub(crate) fn new(description: &Description, findings: &Findings) -> Self {
+        Self { has_ranks: findings.has_ranks, metrics: description.metrics.clone() }
+    }
+
     pub(crate) fn has_top_1(&self) -> bool {
         self.has_ranks || self.metrics.iter().any(|name| name == TOP_1)
     }
+}
+
+/// The settings of `[eval]` that this data and this model leave without effect.
+pub fn unused_in_evaluation(description: &Description, findings: &Findings) -> Unused {
+    let mut unused = Unused::default();
+    if description.test_clients.is_empty() {
+        unused.add(&["eval.per_client"], "the test data names no clients");
+    } else if !Measures::new(description, findings).has_top_1() {
+        unused.add(&["eval.per_client"], "this model has no top-1 accuracy");
+    }
+    unused
 }
 
 /// The [`Measures`] of all test samples.
@@ -60,7 +81,7 @@ impl Scores {
     /// Each sample's top-`k` accuracy in percent, or nothing if the model has none.
     fn accuracies(&self, name: &str, k: u8) -> Result<Vec<f64>> {
         if let Some(own) = self.metric(name) {
-            return match own.iter().find(|value| !is_absent(value) && !(0.0..=100.0).contains(*value)) {
+            return match own.iter().find(|value| !value.is_nan() && !(0.0..=100.0).contains(*value)) {
                 Some(value) => Err(Error::Input(format!(
                     "the model's metric `{name}` gave {value} for a sample, but must be a percentage from 0 to 100"
                 ))),
@@ -73,76 +94,37 @@ impl Scores {
         }
         Ok(self.ranks.iter().map(|&rank| if rank < k { 100.0 } else { 0.0 }).collect())
     }
-}
 
-/// The global model's figures on the test set after some round. Accuracies are in percent.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Evaluation {
-    pub round: u32,
-    /// Seconds on the virtual clock.
-    pub clock: f64,
-    /// NaN if the model has no such figure, as in a regression. Files then leave it out. See [`Self::accuracy`].
-    #[serde(default = "absent", skip_serializing_if = "is_absent")]
-    pub top_1: f64,
-    /// NaN if the model has no such figure.
-    #[serde(default = "absent", skip_serializing_if = "is_absent")]
-    pub top_5: f64,
-    pub loss: f64,
-    /// The standard deviation of the clients' own top-1 accuracies.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub client_spread: Option<f64>,
-    /// The mean top-1 accuracy of the worst tenth of clients.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub client_worst_decile: Option<f64>,
-}
+    /// The figures of the model after `round`. They come from each test sample's own scores, so they cannot depend on
+    /// which learner scored which. `owners` is each sample's client, or empty.
+    pub(crate) fn evaluation(&self, round: u32, clock: VirtualTime, owners: &[u32]) -> Result<Evaluation> {
+        let top_1 = self.of_labelled(self.accuracies(TOP_1, 1)?);
+        let top_5 = self.of_labelled(self.accuracies(TOP_5, 5)?);
+        let losses = self.of_labelled(self.losses.iter().map(|&loss| f64::from(loss)));
+        let mut evaluation = Evaluation::of_loss(round, clock.seconds(), mean(&losses));
+        evaluation.top_1 = mean(&top_1);
+        evaluation.top_5 = mean(&top_5);
 
-fn absent() -> f64 {
-    f64::NAN
-}
-
-pub(crate) fn is_absent(figure: &f64) -> bool {
-    figure.is_nan()
-}
-
-impl Evaluation {
-    /// From each test sample's scores, so the figures cannot depend on who scored which. `owners` is each
-    /// sample's client, or empty.
-    pub(crate) fn new(round: u32, clock: VirtualTime, scores: &Scores, owners: &[u32]) -> Result<Self> {
-        let top_1 = scores.of_labelled(scores.accuracies(TOP_1, 1)?);
-        let top_5 = scores.of_labelled(scores.accuracies(TOP_5, 5)?);
-        let losses = scores.of_labelled(scores.losses.iter().map(|&loss| f64::from(loss)));
-        let clients = client_means(&top_1, &scores.of_labelled(owners.iter().copied()));
+        let clients = client_means(&top_1, &self.of_labelled(owners.iter().copied()));
         let overall = mean(&clients);
-        let squares: Vec<f64> = clients.iter().map(|own| (own - overall) * (own - overall)).collect();
-        let present = |figure: f64| Some(figure).filter(|figure| !is_absent(figure));
-        Ok(Self {
-            round,
-            clock: clock.seconds(),
-            top_1: mean(&top_1),
-            top_5: mean(&top_5),
-            loss: mean(&losses),
-            client_spread: present(mean(&squares).sqrt()),
-            client_worst_decile: present(mean(&clients[..clients.len().div_ceil(10)])).filter(|_| !overall.is_nan()),
-        })
-    }
-
-    /// The top-1 accuracy, if the model has one.
-    pub fn accuracy(&self) -> Option<f64> {
-        Some(self.top_1).filter(|top_1| !is_absent(top_1))
-    }
-
-    /// By top-1 accuracy, or by the loss if neither has one.
-    pub(crate) fn is_better_than(&self, other: &Self) -> bool {
-        match (self.accuracy(), other.accuracy()) {
-            (None, None) => self.loss < other.loss,
-            (own, theirs) => own > theirs,
+        if !overall.is_nan() {
+            let squares: Vec<f64> = clients.iter().map(|own| (own - overall) * (own - overall)).collect();
+            evaluation.client_spread = Some(mean(&squares).sqrt());
+            evaluation.client_worst_decile = Some(mean(&clients[..clients.len().div_ceil(10)]));
         }
+        Ok(evaluation)
     }
+}
 
-    pub(crate) fn without_accuracies(self) -> Self {
-        Self { top_1: absent(), top_5: absent(), client_spread: None, client_worst_decile: None, ..self }
-    }
+/// The first evaluation with the highest top-1 accuracy, or with the lowest loss if the model has no accuracy.
+pub(crate) fn best(evaluations: impl Iterator<Item = Evaluation>) -> Option<Evaluation> {
+    evaluations.reduce(|best, next| {
+        let is_better = match (next.accuracy(), best.accuracy()) {
+            (None, None) => next.loss < best.loss,
+            (next_top_1, best_top_1) => next_top_1 > best_top_1,
+        };
+        if is_better { next } else { best }
+    })
 }
 
 /// The mean of each client's own `values`, from the lowest to the highest.
@@ -166,7 +148,7 @@ mod tests {
     }
 
     fn evaluate(scores: &Scores) -> Result<Evaluation> {
-        Evaluation::new(3, VirtualTime::ZERO, scores, &[7, 7, 7, 7, 2])
+        scores.evaluation(3, VirtualTime::ZERO, &[7, 7, 7, 7, 2])
     }
 
     #[test]
@@ -177,7 +159,7 @@ mod tests {
         assert_eq!((evaluation.top_1, evaluation.top_5, evaluation.loss), (40.0, 80.0, 3.0));
         // The two clients score 25 and 100.
         assert_eq!((evaluation.client_spread, evaluation.client_worst_decile), (Some(37.5), Some(25.0)));
-        assert_eq!(Evaluation::new(3, VirtualTime::ZERO, &scores, &[]).unwrap().client_spread, None);
+        assert_eq!(scores.evaluation(3, VirtualTime::ZERO, &[]).unwrap().client_spread, None);
     }
 
     #[test]

@@ -1,7 +1,12 @@
-//! The aggregator: it keeps the virtual clock and the global model, hands accepted updates to learners to compute, and
-//! writes the run directory. It learns client sizes and tensor names from the learners and knows nothing of layers.
+//! The aggregator plays an experiment. It keeps the virtual clock and the global model, hands the accepted updates to
+//! learners to compute, and fills the run directory. It learns the clients' sizes and the tensors' names from the
+//! learners, and knows nothing of layers.
+//!
+//! [`run`] starts an [`Experiment`], [`resume`] goes on with a stored one, and [`replay`] plays its schedule without
+//! training. Each tells its caller of every round through an [`Event`], and ends in a [`Conclusion`].
 
 mod changes;
+mod checkpoint;
 mod engine;
 mod evaluation;
 mod experiment;
@@ -12,19 +17,24 @@ mod progress;
 mod replay;
 mod resume;
 mod run;
-mod rundir;
 mod settings;
 mod setup;
+mod tables;
 
 pub use engine::RoundConfig;
-pub use evaluation::Evaluation;
 pub use experiment::{CheckpointConfig, EvalConfig, Experiment, OwnPolicy, StopConfig};
+pub use fedclock_rundir::{Destination, Evaluation};
 pub use optimizer::ServerConfig;
 pub use pool::{Learners, Traffic};
-pub use progress::{Conclusion, Event, Progress, Stop};
+pub use progress::{Conclusion, Event, Progress, Stop, Tally, Timing};
 pub use replay::{Usage, replay};
 pub use resume::Resumable;
 pub use run::{resume, run};
-pub use rundir::{Destination, Tally, Timing, folder_name};
+
+// These are public only for the `fedclock` crate.
 #[doc(hidden)]
-pub use settings::{dotted_keys, setting};
+pub use {
+    evaluation::unused_in_evaluation,
+    fedclock_rundir::folder_name,
+    settings::{dotted_keys, setting},
+};

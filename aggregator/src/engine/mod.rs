@@ -16,6 +16,7 @@ pub(crate) use state::{EngineState, SamplerState};
 
 use crate::Experiment;
 use crate::optimizer::Weighting;
+use crate::progress::Tally;
 use clock::Halt;
 use config::DivideBy;
 use fedclock_base::{ClientId, Error, Purpose, Result, VirtualTime, stream};
@@ -111,6 +112,26 @@ pub(crate) struct Round {
     /// What the sum of weighted deltas is divided by; 0 if nothing was aggregated.
     pub(crate) divisor: f64,
     pub(crate) train_loss: Option<f64>,
+}
+
+impl Round {
+    /// How the work ended that ended in this round.
+    pub(crate) fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        for Ending { launch, outcome, .. } in &self.endings {
+            match outcome {
+                Outcome::Aggregated => {
+                    tally.aggregated += 1;
+                    tally.stale += u64::from(launch.round < self.number);
+                }
+                Outcome::Pruned => tally.pruned += 1,
+                Outcome::Dropped => tally.dropped += 1,
+                Outcome::Diverged => tally.diverged += 1,
+                _ => {}
+            }
+        }
+        tally
+    }
 }
 
 pub(crate) struct Engine {

@@ -19,7 +19,7 @@ const GATHERING: Duration = Duration::from_secs(10);
 /// How long learners have to hang up at the end.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-/// Where a run's learners come from.
+/// Where a run's learners come from. Learners are the processes that compute the clients' updates.
 pub struct Learners {
     listener: std::net::TcpListener,
     token: Token,

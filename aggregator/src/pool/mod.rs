@@ -22,16 +22,28 @@ use std::sync::Arc;
 /// The round that made a model, and its weights.
 pub(crate) type Version = (u32, Arc<Packed<f32>>);
 
-/// What crossed the sockets.
+/// What really crossed the sockets between the aggregator and its learners. It is not the clients' simulated traffic.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Traffic {
+    /// The bytes that went to the learners.
     pub bytes_sent: u64,
+    /// The bytes that came from them.
     pub bytes_received: u64,
     /// For each model that a learner pulled: seconds from sending it until the learner had stored it.
     pub pulls_s: Vec<f64>,
     /// For each sum that a learner pushed: seconds from asking to having it, less the training.
     pub pushes_s: Vec<f64>,
+}
+
+/// What the learners have loaded.
+pub(crate) struct Survey {
+    /// The sizes and the device, on which all learners agree.
+    pub(crate) summary: Summary,
+    /// The clients and the initial model.
+    pub(crate) description: Description,
+    /// What loading showed of the settings and the model.
+    pub(crate) findings: Findings,
 }
 
 pub(crate) struct Pool {
@@ -70,31 +82,36 @@ impl Pool {
         std::mem::take(&mut self.traffic)
     }
 
-    /// Waits for learners, and asks one of them about the data and the initial model.
-    pub(crate) async fn describe(&mut self) -> Result<(Summary, Description)> {
+    /// Waits for learners, and asks them about the data and the initial model.
+    pub(crate) async fn survey(&mut self) -> Result<Survey> {
         let summary = self.members.gather().await?;
-        let mut answer = None;
-        let accept = |_, reply| match reply {
-            ToAggregator::Described(description) if fits(&description, &summary) => {
-                answer.replace(*description).is_none()
-            }
-            _ => false,
+        let description_in = |reply| match reply {
+            ToAggregator::Described(description) if fits(&description, &summary) => Some(*description),
+            _ => None,
         };
-        self.scatter(1, 1, |_| ToLearner::Describe, accept).await?;
-        let description = answer.ok_or_else(|| Error::Run("no learner described the data".into()))?;
+        let description = self.ask_one(|| ToLearner::Describe, description_in).await?;
+        let findings_in = |reply| match reply {
+            ToAggregator::Examined(findings) => Some(findings),
+            _ => None,
+        };
+        let findings = self.ask_one(|| ToLearner::Examine, findings_in).await?;
         self.work.clone_from(&description.work.0);
-        Ok((summary, description))
+        Ok(Survey { summary, description, findings })
     }
 
-    /// Asks a learner what it found as it loaded the data and the model.
-    pub(crate) async fn examine(&mut self) -> Result<Findings> {
+    /// Puts a question that any learner can answer. `answer_in` takes the answer out of a reply, if the reply is one.
+    async fn ask_one<T>(
+        &mut self,
+        question: fn() -> ToLearner,
+        answer_in: impl Fn(ToAggregator) -> Option<T>,
+    ) -> Result<T> {
         let mut answer = None;
-        let accept = |_, reply| match reply {
-            ToAggregator::Examined(findings) => answer.replace(findings).is_none(),
-            _ => false,
+        let accept = |_, reply| {
+            answer = answer_in(reply);
+            answer.is_some()
         };
-        self.scatter(1, 1, |_| ToLearner::Examine, accept).await?;
-        answer.ok_or_else(|| Error::Run("no learner described the model".into()))
+        self.scatter(1, 1, |_| question(), accept).await?;
+        answer.ok_or_else(|| Error::Run("no learner described the data and the model".into()))
     }
 
     /// Makes `weights` the model after round `version`, and forgets what no launch from round `oldest_launch` on needs.

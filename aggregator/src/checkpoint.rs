@@ -1,0 +1,78 @@
+//! What a checkpoint holds. This is format 1 on disk, so no field may change its name or its shape.
+
+use crate::engine::{EngineState, SamplerState, Step};
+use crate::pool::Version;
+use crate::progress::{Tally, Timing};
+use fedclock_base::{Error, Result, VirtualTime};
+use fedclock_protocol::Packed;
+use fedclock_rundir::{Checkpoints, Marks, Point};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+/// A run at a moment when it is between two rounds, or waits for its learners in the middle of one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// The text of the run's `config.toml`.
+    pub(crate) config: String,
+    /// The experiment's decisive settings, as TOML. Older checkpoints lack them.
+    #[serde(default)]
+    pub(crate) settings: Option<String>,
+    /// A copy of the manifest, in case that file is lost. Older checkpoints lack it.
+    #[serde(default)]
+    pub(crate) manifest: Option<String>,
+    /// How many rounds have closed.
+    pub(crate) round: u32,
+    pub(crate) clocks: Clocks,
+    pub(crate) tally: Tally,
+    /// The last round's timing, if its row has yet to be written.
+    pub(crate) timing: Option<Timing>,
+    pub(crate) engine: EngineState,
+    /// What the engine waits for, if it is in the middle of the round after `round`.
+    pub(crate) pending: Option<Step>,
+    /// The model versions that work in flight may still start from, the latest last.
+    pub(crate) versions: Vec<Version>,
+    /// The server optimiser's two moments of each parameter.
+    pub(crate) moments: Packed<[f32; 2]>,
+    pub(crate) history: Vec<Point>,
+    pub(crate) marks: Marks,
+}
+
+/// The virtual clock at the close of the last two rounds. On disk they are a list, the later one last.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "[VirtualTime; 2]", into = "[VirtualTime; 2]")]
+pub(crate) struct Clocks {
+    pub(crate) before_last: VirtualTime,
+    pub(crate) last: VirtualTime,
+}
+
+impl From<[VirtualTime; 2]> for Clocks {
+    fn from([before_last, last]: [VirtualTime; 2]) -> Self {
+        Self { before_last, last }
+    }
+}
+
+impl From<Clocks> for [VirtualTime; 2] {
+    fn from(clocks: Clocks) -> Self {
+        [clocks.before_last, clocks.last]
+    }
+}
+
+impl Checkpoint {
+    /// The number of the latest round that has begun.
+    pub(crate) fn latest_round(&self) -> u32 {
+        if self.pending.is_some() { self.round + 1 } else { self.round }
+    }
+
+    /// The virtual clock when that round began.
+    pub(crate) fn start_of_latest_round(&self) -> VirtualTime {
+        if self.pending.is_some() { self.clocks.last } else { self.clocks.before_last }
+    }
+}
+
+/// The sampler's state in the newest checkpoint of the run in the folder `run`.
+pub(crate) fn sampler_state(run: &Path) -> Result<SamplerState> {
+    match Checkpoints::of(run).read::<Checkpoint>(|_| Ok(()))? {
+        Some(checkpoint) => Ok(checkpoint.engine.sampler),
+        None => Err(Error::Input("it has no checkpoint".into())),
+    }
+}

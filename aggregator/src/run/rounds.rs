@@ -1,0 +1,209 @@
+//! The loop over a run's rounds, and its end.
+
+use super::state::{Phase, Run, Symptom, TimingRow};
+use crate::engine::{Scheduled, Step, Update};
+use crate::progress::{Conclusion, Event, Stop, Timing};
+use fedclock_base::Result;
+use fedclock_protocol::{Job, Report};
+use fedclock_rundir::Evaluation;
+use std::time::{Duration, Instant};
+
+impl Run<'_> {
+    /// Plays rounds until there is a reason to stop. The wall time for `stop.wall_s` counts from `began`.
+    pub(super) async fn play(&mut self, began: Instant, observe: &mut impl FnMut(Event)) -> Result<Stop> {
+        let first_round = self.state.progress.round;
+        let mut checkpoint_due = Instant::now() + self.experiment.checkpoint.interval(Duration::ZERO);
+        loop {
+            let end = self.judge_last_round().await?;
+            self.write_wall_tables()?;
+            self.recorder.write_history_if_due()?;
+            observe(Event::Round(&self.state.progress));
+            if let Some(end) = end {
+                return Ok(end);
+            }
+            // However short the limit on the wall time, each resume gets a round further. Such a stop adds no
+            // evaluation, so an interrupted run's files are the start of a whole run's.
+            if self.state.progress.round > first_round
+                && let Some(interruption) = self.experiment.interrupted(began)
+            {
+                return Ok(interruption);
+            }
+            let now = Instant::now();
+            if now >= checkpoint_due {
+                self.checkpoint()?;
+                checkpoint_due = Instant::now() + self.experiment.checkpoint.interval(now.elapsed());
+            }
+            // A round with no update waits for nothing, and the learners' heartbeats still need their turn.
+            tokio::task::yield_now().await;
+            self.play_round().await?;
+        }
+    }
+
+    /// Evaluates the model if that is due, and tells whether the run ends with the round that has just closed.
+    async fn judge_last_round(&mut self) -> Result<Option<Stop>> {
+        let round = self.state.progress.round;
+        if let Phase::Diverged(symptom) = self.state.phase {
+            return Ok(Some(divergence(round, symptom)));
+        }
+        let end = self.experiment.finished(&self.state.progress);
+        if end.is_none() && !round.is_multiple_of(self.experiment.eval.every) {
+            return Ok(None);
+        }
+        let evaluation = match self.state.progress.evaluation {
+            Some(from_checkpoint) if from_checkpoint.round == round => from_checkpoint,
+            _ => self.evaluate().await?,
+        };
+        if !evaluation.loss.is_finite() {
+            return Ok(Some(divergence(round, Symptom::LossNotFinite)));
+        }
+        if self.experiment.stop.top_1.is_some_and(|target| evaluation.top_1 >= target) {
+            return Ok(Some(Stop::Target));
+        }
+        Ok(end)
+    }
+
+    async fn evaluate(&mut self) -> Result<Evaluation> {
+        let began = Instant::now();
+        let scores = self.pool.evaluate(&self.evaluator.measures).await?;
+        let progress = &mut self.state.progress;
+        let evaluation = scores.evaluation(progress.round, progress.clock, &self.evaluator.test_clients)?;
+        self.recorder.add_evaluation(evaluation, scores.other_metrics());
+        progress.evaluation = Some(evaluation);
+        progress.timing.eval_s = began.elapsed().as_secs_f64();
+        Ok(evaluation)
+    }
+
+    fn write_wall_tables(&mut self) -> Result<()> {
+        let state = &mut self.state;
+        let timing = (state.timing_row == TimingRow::Due).then_some(&state.progress.timing);
+        let written = self.recorder.write_wall_tables(state.progress.round, timing, &self.pool.take_beats());
+        state.timing_row = TimingRow::Written;
+        if written.is_err() {
+            // A table may end in half a row, which no checkpoint must mark.
+            state.phase = Phase::Changing;
+        }
+        written
+    }
+
+    /// Plays one round, or the rest of the one that a checkpoint was made in.
+    async fn play_round(&mut self) -> Result<()> {
+        let mut stopwatch = Stopwatch::start();
+        // What was sent since the last round belongs to an evaluation.
+        self.pool.take_traffic();
+        loop {
+            match &self.state.phase {
+                Phase::Ready => {
+                    self.state.phase = Phase::Changing;
+                    let step = self.state.engine.schedule()?;
+                    self.state.phase = Phase::Waiting(step);
+                }
+                Phase::Waiting(Step::Losses(clients)) => {
+                    let losses = self.pool.probe(clients).await?;
+                    self.state.engine.answer(clients.clone(), losses);
+                    self.state.phase = Phase::Ready;
+                }
+                Phase::Waiting(Step::Train(scheduled)) => {
+                    let jobs: Vec<Job> = scheduled.updates.iter().map(|update| self.job_for(update)).collect();
+                    let schedule_s = stopwatch.lap_s();
+                    let (sum, reports) = self.pool.train(&jobs).await?;
+                    let timing = Timing { schedule_s, train_s: stopwatch.lap_s(), ..Timing::default() };
+                    let Phase::Waiting(Step::Train(scheduled)) =
+                        std::mem::replace(&mut self.state.phase, Phase::Changing)
+                    else {
+                        unreachable!("the learners do not change the phase")
+                    };
+                    self.state.phase = self.close_round(scheduled, &sum, &reports, timing)?;
+                    return Ok(());
+                }
+                Phase::Changing | Phase::Diverged(_) => {
+                    unreachable!("a run that has failed or diverged plays no round")
+                }
+            }
+        }
+    }
+
+    fn job_for(&self, &Update { launch, weight }: &Update) -> Job {
+        let version = self.pool.version_for(launch.round);
+        Job { client: launch.client.0, launch: launch.number, round: launch.round, version, weight }
+    }
+
+    /// Takes a round's results into the engine, the model and the tables, and returns the phase that follows.
+    ///
+    /// `sum` is the weighted sum of the updates. `reports` has one for each update, or `None` where it was not finite.
+    fn close_round(
+        &mut self,
+        scheduled: Scheduled,
+        sum: &[f32],
+        reports: &[Option<Report>],
+        mut timing: Timing,
+    ) -> Result<Phase> {
+        let state = &mut self.state;
+        let mut stopwatch = Stopwatch::start();
+        let finite_updates = scheduled.updates.iter().zip(reports).filter(|(_, report)| report.is_some());
+        let total_weight = finite_updates.map(|(update, _)| f64::from(update.weight)).sum();
+        let round = state.engine.settle(scheduled, reports)?;
+        timing.schedule_s += stopwatch.lap_s();
+
+        let mut next_phase = Phase::Ready;
+        if round.divisor > 0.0 {
+            state.model.step(&mut state.optimizer, sum, round.divisor, total_weight);
+            if !state.model.is_finite() {
+                next_phase = Phase::Diverged(Symptom::ModelNotFinite);
+            }
+            self.pool.publish(round.number, state.engine.oldest_useful_launch(), &state.model.weights);
+        } else if !reports.is_empty() {
+            next_phase = Phase::Diverged(Symptom::NoFiniteUpdate);
+        }
+        timing.step_s = stopwatch.lap_s();
+
+        self.recorder.tables.write_round(&round, &state.engine.gauges())?;
+        tracing::debug!(round = round.number, clock = %round.clock, updates = reports.len(), loss = round.train_loss, "closed");
+        timing.write_s = stopwatch.lap_s();
+
+        state.clock_before_last = state.progress.clock;
+        state.progress.round = round.number;
+        state.progress.clock = round.clock;
+        state.progress.tally.add(round.tally());
+        state.progress.timing = timing;
+        state.progress.traffic = self.pool.take_traffic();
+        state.timing_row = TimingRow::Due;
+        Ok(next_phase)
+    }
+
+    /// Ends the run. It writes all that can still be written, even after a failure.
+    pub(super) fn conclude(mut self, mut stop: Stop) -> Conclusion {
+        // Work in flight gets rows only if the run will not go on, since a resumed run would finish that work.
+        let unfinished = stop.status().is_whole().then(|| self.state.engine.in_flight());
+        stop.fail_if(self.checkpoint());
+        self.recorder.conclude(stop, self.state.progress, &self.state.model, unfinished.as_deref())
+    }
+}
+
+fn divergence(round: u32, symptom: Symptom) -> Stop {
+    let cause = match symptom {
+        Symptom::NoFiniteUpdate => "no client's update was finite",
+        Symptom::ModelNotFinite => "the global model is no longer finite",
+        Symptom::LossNotFinite => "the test loss is not finite",
+    };
+    let advice = "lower the learning rate, scale the data or set client.clip_norm";
+    Stop::Diverged(format!("diverged in round {round}: {cause}; {advice}"))
+}
+
+/// Measures steps that follow each other.
+struct Stopwatch {
+    lap_began: Instant,
+}
+
+impl Stopwatch {
+    fn start() -> Self {
+        Self { lap_began: Instant::now() }
+    }
+
+    /// The seconds since the last call, or since the start.
+    fn lap_s(&mut self) -> f64 {
+        let now = Instant::now();
+        let lap = now - self.lap_began;
+        self.lap_began = now;
+        lap.as_secs_f64()
+    }
+}

@@ -1,0 +1,148 @@
+//! Starting a new run, or reopening a stored one. All that can be refused is checked before any file is written.
+
+use super::recorder::{Folder, Recorder};
+use super::state::{Run, State};
+use crate::changes::Programs;
+use crate::checkpoint::Checkpoint;
+use crate::engine::Engine;
+use crate::evaluation::{Evaluator, Measures, unused_in_evaluation};
+use crate::experiment::Experiment;
+use crate::model::Model;
+use crate::pool::{Pool, Survey};
+use crate::resume::Resumable;
+use crate::setup::{SamplerStart, Setup};
+use crate::tables::write_clients;
+use fedclock_base::{Error, Invalid, Result, VirtualTime};
+use fedclock_profiles::Profiles;
+use fedclock_protocol::Description;
+use fedclock_rundir::files::{CONFIG, REPORT};
+use fedclock_rundir::{Checkpoints, Destination, History, Labels, ManifestWriter, Marks, RunDir, Task};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// Whether a run is new, or goes on from a stored one.
+pub(super) enum Origin<'a> {
+    New(&'a Destination),
+    Stored(Box<Resumable>),
+}
+
+/// Makes a run ready for its next round. `survey` is what the learners of `pool` have loaded.
+pub(super) fn start<'a>(
+    experiment: &'a Experiment,
+    pool: &'a mut Pool,
+    survey: Survey,
+    profiles: Profiles,
+    origin: Origin,
+    began: Instant,
+) -> Result<Run<'a>> {
+    let Survey { summary, description, findings } = survey;
+    let measures = Measures::new(&description, &findings);
+    let mut unused = unused_in_evaluation(&description, &findings);
+    unused.merge(findings.unused);
+    experiment.warn_of(&unused);
+    check_target(experiment, &measures, &origin)?;
+
+    let sampler_start = match &origin {
+        Origin::New(_) => SamplerStart::FromConfig,
+        Origin::Stored(stored) => stored.sampler_start(),
+    };
+    let Setup { mut engine, fleet, mut record } = Setup::new(experiment, &description, profiles, sampler_start)?;
+    record.device = summary.device;
+    record.learners = pool.learners();
+    record.unused_settings = unused;
+    let manifest = ManifestWriter::new(record, began);
+    let config = experiment.recorded_config()?;
+
+    let (mut folder, checkpoint) = match origin {
+        Origin::New(destination) => {
+            let dir = RunDir::create(destination, &experiment.name, &config)?;
+            (Folder { checkpoints: Checkpoints::of(dir.path()), dir, manifest }, None)
+        }
+        Origin::Stored(stored) => reopen(*stored, experiment, &description, manifest, &mut engine)?,
+    };
+    write_opening_files(&mut folder, &config, checkpoint.as_ref())?;
+    write_clients(&folder.dir, &description, engine.clients(), &fleet)?;
+
+    let history = History { labels: history_labels(experiment, &description), points: Vec::new() };
+    let Description { weights, tensors, constants, test_clients, client_ids, .. } = description;
+    let no_marks = Marks::default();
+    let marks = checkpoint.as_ref().map_or(&no_marks, |checkpoint| &checkpoint.marks);
+    let recorder = Recorder::open(folder, history, client_ids, &engine.gauges(), marks)?;
+    let state = State::new(experiment, engine, Model { weights: Arc::new(weights), tensors, constants });
+    let test_clients = if experiment.eval.per_client { test_clients.0 } else { Vec::new() };
+
+    let mut run = Run { experiment, pool, evaluator: Evaluator { measures, test_clients }, state, recorder };
+    match checkpoint {
+        Some(checkpoint) => run.restore(checkpoint),
+        None => run.pool.publish(0, 1, &run.state.model.weights),
+    }
+    Ok(run)
+}
+
+/// Holds `stop.top_1` against what can be measured of this model.
+fn check_target(experiment: &Experiment, measures: &Measures, origin: &Origin) -> Result<()> {
+    let Some(target) = experiment.stop.top_1 else { return Ok(()) };
+    if !measures.has_top_1() {
+        let problem = "can never be reached, since this model has no top-1 accuracy; remove it, or let the model's \
+                       `metrics` return a `top_1` in percent";
+        let error = Error::from(Invalid::new("stop.top_1", problem));
+        match origin {
+            Origin::New(_) => return Err(error),
+            // An older build began such runs, and they must be able to go on.
+            Origin::Stored(_) => tracing::warn!("{error}"),
+        }
+    } else if target < 1.0 {
+        tracing::warn!("stop.top_1 is in percent, so {target} means {target}%");
+    }
+    Ok(())
+}
+
+/// Checks that a stored run may go on, and puts `engine` back to where its checkpoint stood. Returns the run's folder,
+/// and that checkpoint if there is one.
+fn reopen(
+    stored: Resumable,
+    experiment: &Experiment,
+    description: &Description,
+    mut manifest: ManifestWriter,
+    engine: &mut Engine,
+) -> Result<(Folder, Option<Checkpoint>)> {
+    let programs = Programs { learner: &description.inputs, policy: engine.sampler_inputs() };
+    let new_changes = stored.check_changes(experiment, &manifest, programs)?;
+    let earlier = stored.record.clone().unwrap_or_default();
+
+    // A run that starts again keeps nothing that the changes could have touched, so its manifest lists none.
+    let mut changes = Vec::new();
+    if let Some(checkpoint) = &stored.checkpoint {
+        engine.restore(&checkpoint.engine).map_err(|cause| stored.refusal(cause))?;
+        changes.clone_from(&earlier.changes);
+        for change in new_changes {
+            tracing::warn!("going on, though {change}");
+            changes.push(format!("after round {}: {change}", checkpoint.round));
+        }
+    } else if earlier.rounds > 0 {
+        tracing::warn!("there is no checkpoint to go on from, so the run starts again at round 0");
+    }
+    manifest.follow(&earlier, changes);
+    Ok((Folder { dir: stored.dir, checkpoints: stored.checkpoints, manifest }, stored.checkpoint))
+}
+
+/// Makes the folder say that the run is going, from `checkpoint` or from round 0.
+fn write_opening_files(folder: &mut Folder, config: &str, checkpoint: Option<&Checkpoint>) -> Result<()> {
+    // An earlier report tells how the run ended, which stops being true now.
+    folder.dir.remove(REPORT);
+    // The manifest goes first: once it no longer says "finished", a crash at any later point is mended by a resume.
+    let round = checkpoint.map_or(0, |checkpoint| checkpoint.round);
+    let clock = checkpoint.map_or(VirtualTime::ZERO, |checkpoint| checkpoint.clocks.last);
+    folder.manifest.write(&folder.dir, round, clock)?;
+    folder.dir.write(CONFIG, config)
+}
+
+fn history_labels(experiment: &Experiment, description: &Description) -> Labels {
+    Labels {
+        data_set: experiment.data_set.clone(),
+        model: experiment.model.clone(),
+        policy: experiment.policy_name().into(),
+        optimizer: experiment.server.optimizer_name().into(),
+        task: if description.is_language_model { Task::Language } else { Task::Other },
+    }
+}

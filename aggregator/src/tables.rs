@@ -1,0 +1,227 @@
+//! What goes into each row of a run's CSV files. Rows are appended round by round, so a run's memory does not grow with
+//! its length.
+
+use crate::engine::{Ending, Launch, Round};
+use crate::pool::Beat;
+use crate::progress::{Tally, Timing};
+use fedclock_base::{ClientId, Result};
+use fedclock_profiles::Fleet;
+use fedclock_protocol::Description;
+use fedclock_rundir::files::{CLIENTS, LEARNERS, PARTICIPATION, ROUNDS, SAMPLER, TIMING};
+use fedclock_rundir::{Marks, RunDir, Table};
+use fedclock_sampler::{Client, Outcome};
+use std::fmt::{self, Display};
+
+const CLIENTS_HEADER: &str = "client,size,label_divergence,computation,communication,duration,flipped";
+const ROUNDS_HEADER: &str = "round,clock,duration,sampled,aggregated,stale,pruned,dropped,train_loss";
+const PARTICIPATION_HEADER: &str = "round,client,start,finish,outcome,staleness,utility";
+const TIMING_HEADER: &str = "round,wall_s,schedule_s,train_s,step_s,write_s,eval_s";
+const LEARNERS_HEADER: &str =
+    "wall_s,round,learner,host,device,jobs_per_s,samples_per_s,cpu_percent,memory_mib,gpu_percent,gpu_memory_mib";
+
+fn open(dir: &RunDir, name: &'static str, header: &str, marks: &Marks) -> Result<Table> {
+    Table::open(dir, name, &header.split(',').collect::<Vec<_>>(), marks)
+}
+
+/// A number, or an empty cell. Very large and very small numbers get an exponent.
+fn optional(value: Option<impl fmt::Debug>) -> impl Display {
+    fmt::from_fn(move |f| value.as_ref().map_or(Ok(()), |value| value.fmt(f)))
+}
+
+/// A number with so many `decimals`, or an empty cell.
+fn rounded(value: Option<impl Display>, decimals: usize) -> impl Display {
+    fmt::from_fn(move |f| value.as_ref().map_or(Ok(()), |value| write!(f, "{value:.decimals$}")))
+}
+
+/// Text from outside. If a spreadsheet would run it as a formula, it gets an apostrophe in front.
+fn text(text: &str) -> impl Display {
+    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<i128>().is_err();
+    fmt::from_fn(move |f| write!(f, "{}{text}", if is_formula { "'" } else { "" }))
+}
+
+/// A client's id in the data, or its number if the data has no `ids`.
+fn id(ids: Option<&[String]>, client: ClientId) -> impl Display {
+    fmt::from_fn(move |f| match ids {
+        Some(ids) => text(&ids[client.index()]).fmt(f),
+        None => client.0.fmt(f),
+    })
+}
+
+/// Writes the whole of `clients.csv`.
+pub(crate) fn write_clients(dir: &RunDir, description: &Description, clients: &[Client], fleet: &Fleet) -> Result<()> {
+    let mut table = open(dir, CLIENTS, CLIENTS_HEADER, &Marks::default())?;
+    for (client, info) in (0..).map(ClientId).zip(clients) {
+        let device = fleet.capacity(client);
+        table.row(&[
+            &id(description.client_ids.as_deref(), client),
+            &info.size,
+            &optional(description.divergence.get(client.index()).filter(|divergence| !divergence.is_nan())),
+            &device.computation,
+            &device.communication,
+            &if info.eligible() { info.duration.to_string() } else { String::new() },
+            &u8::from(description.flipped.binary_search(&client.0).is_ok()),
+        ])?;
+    }
+    table.flush()
+}
+
+/// The tables that grow with each round and repeat to the byte.
+pub(crate) struct ResultTables {
+    rounds: Table,
+    participation: Table,
+    /// Only a policy that has gauges gets this table.
+    sampler: Option<SamplerTable>,
+    client_ids: Option<Vec<String>>,
+}
+
+impl ResultTables {
+    /// Opens each table at its place in `marks`. `gauges` are the sampler's own figures, which name its columns.
+    pub(crate) fn open(
+        dir: &RunDir,
+        client_ids: Option<Vec<String>>,
+        gauges: &[(&'static str, f64)],
+        marks: &Marks,
+    ) -> Result<Self> {
+        Ok(Self {
+            sampler: if gauges.is_empty() { None } else { Some(SamplerTable::open(dir, gauges, marks)?) },
+            rounds: open(dir, ROUNDS, ROUNDS_HEADER, marks)?,
+            participation: open(dir, PARTICIPATION, PARTICIPATION_HEADER, marks)?,
+            client_ids,
+        })
+    }
+
+    /// Puts every row safely on the disk, and notes in `marks` how far each table goes.
+    pub(crate) fn mark(&mut self, marks: &mut Marks) -> Result<()> {
+        self.rounds.mark(marks)?;
+        self.participation.mark(marks)?;
+        if let Some(sampler) = &mut self.sampler {
+            sampler.table.mark(marks)?;
+        }
+        Ok(())
+    }
+
+    /// Adds a round's rows. That of `rounds.csv` comes last, so a reader who finds it finds the others too.
+    pub(crate) fn write_round(&mut self, round: &Round, gauges: &[(&str, f64)]) -> Result<()> {
+        if let Some(sampler) = &mut self.sampler {
+            sampler.write_round(round.number, gauges)?;
+        }
+        for ending in &round.endings {
+            let staleness = round.number - ending.launch.round;
+            self.write_ending(ending, Some(staleness))?;
+        }
+        self.participation.flush()?;
+
+        let Round { number, clock, duration, sampled, .. } = round;
+        let Tally { aggregated, stale, pruned, dropped, .. } = &round.tally();
+        let train_loss = &optional(round.train_loss);
+        self.rounds.row(&[number, clock, duration, sampled, aggregated, stale, pruned, dropped, train_loss])?;
+        self.rounds.flush()
+    }
+
+    /// Adds the launches that were still running when the run ended, and puts every row safely on the disk.
+    pub(crate) fn finish(&mut self, unfinished: &[Launch]) -> Result<()> {
+        for &launch in unfinished {
+            self.write_ending(&Ending::without_result(launch, Outcome::Unfinished), None)?;
+        }
+        self.mark(&mut Marks::default())
+    }
+
+    fn write_ending(&mut self, ending: &Ending, staleness: Option<u32>) -> Result<()> {
+        let Launch { round, client, start, finish, .. } = &ending.launch;
+        let client = &id(self.client_ids.as_deref(), *client);
+        let outcome = &ending.outcome.name();
+        let utility = &optional(ending.utility);
+        self.participation.row(&[round, client, start, finish, outcome, &optional(staleness), utility])
+    }
+}
+
+/// `sampler.csv`, which has a column for each gauge that the policy had when the run began.
+struct SamplerTable {
+    table: Table,
+    gauge_names: Vec<&'static str>,
+}
+
+impl SamplerTable {
+    fn open(dir: &RunDir, gauges: &[(&'static str, f64)], marks: &Marks) -> Result<Self> {
+        let gauge_names: Vec<&str> = gauges.iter().map(|&(name, _)| name).collect();
+        let header = [&["round"], gauge_names.as_slice()].concat();
+        Ok(Self { table: Table::open(dir, SAMPLER, &header, marks)?, gauge_names })
+    }
+
+    fn write_round(&mut self, round: u32, gauges: &[(&str, f64)]) -> Result<()> {
+        let value_of = |wanted: &str| gauges.iter().find(|(name, _)| *name == wanted).map(|&(_, value)| value);
+        let values: Vec<_> = self.gauge_names.iter().map(|name| optional(value_of(name))).collect();
+        let mut cells: Vec<&dyn Display> = vec![&round];
+        for value in &values {
+            cells.push(value);
+        }
+        self.table.row(&cells)?;
+        self.table.flush()
+    }
+}
+
+/// The tables that hold wall-clock values, and so differ each time.
+pub(crate) struct WallTables {
+    timing: Table,
+    learners: Table,
+}
+
+impl WallTables {
+    /// Opens each table at its place in `marks`.
+    pub(crate) fn open(dir: &RunDir, marks: &Marks) -> Result<Self> {
+        Ok(Self {
+            timing: open(dir, TIMING, TIMING_HEADER, marks)?,
+            learners: open(dir, LEARNERS, LEARNERS_HEADER, marks)?,
+        })
+    }
+
+    /// Puts every row safely on the disk, and notes in `marks` how far each table goes.
+    pub(crate) fn mark(&mut self, marks: &mut Marks) -> Result<()> {
+        self.timing.mark(marks)?;
+        self.learners.mark(marks)
+    }
+
+    pub(crate) fn write_timing(&mut self, round: u32, timing: &Timing) -> Result<()> {
+        let seconds = |value: f64| rounded(Some(value), 6);
+        self.timing.row(&[
+            &round,
+            &seconds(timing.wall_s()),
+            &seconds(timing.schedule_s),
+            &seconds(timing.train_s),
+            &seconds(timing.step_s),
+            &seconds(timing.write_s),
+            &seconds(timing.eval_s),
+        ])?;
+        self.timing.flush()
+    }
+
+    /// Adds a learner's heartbeat, which came `wall_s` into the run.
+    pub(crate) fn write_beat(&mut self, wall_s: f64, round: u32, device: &str, beat: &Beat) -> Result<()> {
+        self.learners.row(&[
+            &rounded(Some(wall_s), 2),
+            &round,
+            &beat.learner,
+            &text(&beat.host),
+            &text(device),
+            &rounded(Some(beat.jobs_per_s), 2),
+            &rounded(Some(beat.samples_per_s), 2),
+            &rounded(beat.load.cpu_percent, 1),
+            &rounded(beat.load.memory_mib, 1),
+            &rounded(beat.load.gpu_percent, 1),
+            &rounded(beat.load.gpu_memory_mib, 1),
+        ])?;
+        self.learners.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_never_start_a_formula() {
+        let ids = ["=1+1", "@a", "-x", "-3", "f0001_41"].map(String::from);
+        let written = [0, 1, 2, 3, 4].map(|client| id(Some(&ids), ClientId(client)).to_string());
+        assert_eq!(written, ["'=1+1", "'@a", "'-x", "-3", "f0001_41"]);
+    }
+}
