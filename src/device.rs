@@ -1,18 +1,42 @@
-//! Choosing what learners compute on, and the `doctor` command that explains the choice.
+//! Choosing what learners compute on.
 //!
 //! Every command first gets a [`Finding`] and then lets it [`decide`](Finding::decide), which is the one place that
 //! falls back to the CPU.
 
-use crate::cli::Device;
-use crate::progress::note;
+use crate::log::note;
 use fedclock_aggregator::Experiment;
-use fedclock_base::{Error, Hardware, Machine, Result};
-use fedclock_learner::{CudaSurvey, cuda_driver_version, model_interpreter, vector_instructions};
-use fedclock_python::{PythonConfig, Survey};
+use fedclock_base::{Error, Result};
+use fedclock_learner::{CudaSurvey, cuda_driver_version, model_interpreter};
+use fedclock_python::PythonConfig;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 const USING_THE_CPU: &str = "Using the CPU, because";
 const NOT_USING: &str = "Not using";
+
+/// What learners compute on. A GPU rounds differently from a CPU, so a run repeats to the byte only on the same kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The GPUs if they work, or else the CPU.
+    #[default]
+    Auto,
+    /// The CPU, without a look at any GPU.
+    Cpu,
+    /// NVIDIA's GPUs. It is an error if none works.
+    Cuda,
+}
+
+/// The value of `--device`.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+        })
+    }
+}
 
 /// What the GPUs of a machine are good for. A `cause` is a whole clause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,13 +84,13 @@ impl Finding {
         }
     }
 
-    fn of_survey(survey: &CudaSurvey, first: usize) -> Self {
+    pub(crate) fn of_survey(survey: &CudaSurvey, first: usize) -> Self {
         let names = survey.gpus.clone().map(|gpus| gpus.into_iter().map(|gpu| Ok(gpu?.name)).collect());
         Self::of_trials(names, first)
     }
 
     /// `trials` has the name of each GPU that works, or else the reason. They are numbered from `first`.
-    fn of_trials(trials: Result<Vec<Result<String>>>, first: usize) -> Self {
+    pub(crate) fn of_trials(trials: Result<Vec<Result<String>>>, first: usize) -> Self {
         let trials = match trials {
             Ok(trials) => trials,
             Err(cause) => return Self::Unusable { cause: cause.to_string() },
@@ -176,74 +200,8 @@ pub(crate) fn choose_for_learner(device: Device, only: Option<usize>) -> Result<
 }
 
 /// The GPUs to use for built-in models, out of all that are visible or only number `only`. None means the CPU.
-pub(crate) fn choose(device: Device, only: Option<usize>) -> Result<Vec<usize>> {
+pub fn choose(device: Device, only: Option<usize>) -> Result<Vec<usize>> {
     Finding::for_built_in(device, only).decide(device)
-}
-
-pub(crate) fn doctor() -> Result<()> {
-    let Hardware { os, architecture, processor, cores, .. } = Machine::this().hardware;
-    let survey = CudaSurvey::take(None);
-    let version = |found: &Result<(i32, i32)>, prefix: &str| match found {
-        Ok((major, minor)) => format!("{prefix}{major}.{minor}"),
-        Err(cause) => format!("missing: {cause}"),
-    };
-    let mut rows = vec![
-        ("fedclock".to_owned(), format!("{} for {os} on {architecture}", env!("CARGO_PKG_VERSION"))),
-        ("processor".into(), processor.unwrap_or("unknown".into())),
-        ("cores".into(), cores.to_string()),
-        ("vectors".into(), vector_instructions().into()),
-        ("driver".into(), version(&survey.driver, "for CUDA ")),
-        ("NVRTC".into(), version(&survey.nvrtc, "")),
-    ];
-    rows.extend(survey.nvrtc_copies.iter().map(|copy| (String::new(), format!("found {copy}"))));
-    match &survey.gpus {
-        Err(cause) => rows.push(("GPUs".into(), format!("none usable: {cause}"))),
-        Ok(gpus) => rows.extend(gpus.iter().enumerate().map(|(index, gpu)| {
-            let finding = gpu.as_ref().map_or_else(
-                |cause| format!("not usable: {cause}"),
-                |gpu| {
-                    let free = gpu.free_bytes as f64 / f64::from(1 << 30);
-                    format!(
-                        "{}; {free:.1} GiB free; agrees with the CPU to a relative {:.1e}",
-                        gpu.name, gpu.difference
-                    )
-                },
-            );
-            (format!("GPU {index}"), finding)
-        })),
-    }
-    rows.push(("auto".into(), describe_choice(Finding::of_survey(&survey, 0))));
-    let python = PythonConfig::default().survey();
-    rows.push((
-        "Python".into(),
-        python.map_or_else(|cause| format!("optional, and missing: {cause}"), describe_python),
-    ));
-    if CudaSurvey::gpu_is_expected() {
-        let finding = Finding::of_trials(PythonConfig::default().try_torch_gpus(), 0);
-        let reasons = match &finding {
-            Finding::Usable { left_out, .. } => left_out.clone(),
-            Finding::Absent { cause } | Finding::Unusable { cause } => vec![cause.clone()],
-            Finding::NotWanted => Vec::new(),
-        };
-        rows.push(("PyTorch".into(), describe_choice(finding)));
-        rows.extend(reasons.into_iter().map(|reason| (String::new(), reason)));
-    }
-    rows.iter().try_for_each(|(name, finding)| crate::print(format_args!("{name:<10} {finding}")))
-}
-
-fn describe_choice(finding: Finding) -> String {
-    match finding {
-        Finding::Usable { gpus, .. } => format!("uses the GPUs {gpus:?}"),
-        _ => "uses the CPU".into(),
-    }
-}
-
-fn describe_python(Survey { executable, version, packages, .. }: Survey) -> String {
-    let describe = |(name, version): (String, Option<String>)| match version {
-        Some(version) => format!("{name} {version}"),
-        None => format!("no {name}"),
-    };
-    format!("{version} at {executable}; {}", packages.into_iter().map(describe).collect::<Vec<_>>().join(", "))
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
-//! The `replay` command.
+//! Playing an experiment's schedule without training.
 
-use crate::cli::ExperimentArgs;
-use crate::config::Config;
-use crate::progress::{self, Display};
-use crate::run::{destination, exit_status};
-use crate::runtime::{block_on, on_signal};
-use fedclock_aggregator::{Tally, Usage};
-use fedclock_base::{Result, VirtualTime, is_within};
+use crate::config::{Choices, Config};
+use crate::learners::Compute;
+use crate::log;
+use crate::options::{Event, Options};
+use crate::outcome::Run;
+use crate::run::{in_new_folder, pass_on};
+use crate::runtime::block_on;
+use fedclock_base::{Result, is_within};
 
 /// The settings that shape a model's training or evaluation, and not the schedule.
 const OF_TRAINING: [&str; 12] = [
@@ -24,46 +25,36 @@ const OF_TRAINING: [&str; 12] = [
     "checkpoint",
 ];
 
-pub(crate) fn replay(args: &ExperimentArgs) -> Result<()> {
-    let (config, mut choices) = Config::load_with_choices(&args.config, &args.set)?;
-    let mut experiment = config.experiment()?;
-    // The file is meant for `run` too, so its settings of training are no oversight. Those of a `--set` are.
-    let set_for_training = choices.set_keys().filter(|key| OF_TRAINING.iter().any(|other| is_within(key, other)));
-    let set_for_training: Vec<String> = set_for_training.map(str::to_owned).collect();
+/// Runs the clock, the device profiles and the sampling policy of `config`, with a stand-in for each client's loss in
+/// place of training. It is quick enough for millions of clients, and fills in [`Run::usage`].
+pub fn replay(config: &Config, mut options: Options) -> Result<Run> {
+    log::ensure_subscriber();
+    options.validate_for_new_work()?;
+    if options.compute != Compute::default() {
+        tracing::warn!("learners, threads and device have no effect, since a replay trains nothing");
+    }
+    let (mut settings, mut choices) = config.settings_and_choices()?;
+    mark_training_unused(&mut choices);
+    settings.chosen_keys = choices.warn_of_unused();
+
+    let (conclusion, usage) = in_new_folder(&settings, &options.destination(), |settings, destination| {
+        let experiment = settings.experiment()?;
+        let (description, findings) = fedclock_learner::examine(&experiment.learner_settings)?;
+        experiment.warn_of(&findings.unused);
+        let observe = |event: fedclock_aggregator::Event| pass_on(event, experiment.rounds, &mut options.observer);
+        block_on(fedclock_aggregator::replay(&experiment, description, destination, &options.cancel, observe))
+    })?;
+    let run = Run { usage: Some(usage), ..Run::new(settings.name(), conclusion) };
+    options.observer.tell(Event::RunEnded(&run));
+    run.unless_failed()
+}
+
+/// A config file is meant for `run` too, so its settings of training are no oversight. Those of a `--set` are, and so is
+/// a target that will never end the replay.
+fn mark_training_unused(choices: &mut Choices) {
+    let is_of_training = |key: &&str| OF_TRAINING.iter().any(|outer| is_within(key, outer));
+    let set_for_training: Vec<String> = choices.set_keys().filter(is_of_training).map(str::to_owned).collect();
     for key in set_for_training.iter().map(String::as_str).chain(["stop.top_1"]) {
         choices.unused.add(&[key], "a replay trains and evaluates nothing");
     }
-    experiment.chosen_keys = Some(choices.warn());
-    let (description, findings) = fedclock_learner::examine(&experiment.learner_settings)?;
-    experiment.warn_of(&findings.unused);
-    let mut display = Display::new(&experiment);
-    let replayed = block_on(async {
-        let destination = destination(args.out.as_deref());
-        fedclock_aggregator::replay(&experiment, description, &destination, &on_signal()?, |event| display.show(event))
-            .await
-    });
-    drop(display);
-    let (conclusion, usage) = replayed?;
-    crate::print(progress::summary(&experiment, &conclusion, &details(&usage, &conclusion.progress.tally)))?;
-    exit_status(&conclusion)
-}
-
-fn details(usage: &Usage, tally: &Tally) -> Vec<String> {
-    let Some([low, median, high]) = usage.round_times.map(|times| times.map(VirtualTime::readable)) else {
-        return Vec::new();
-    };
-    let Usage { useful_s, pruned_s, dropped_s, eligible, used, most_updates, gini, .. } = *usage;
-    let (all_s, ended) = (useful_s + pruned_s + dropped_s, tally.aggregated + tally.pruned + tally.dropped);
-    let percent = |part: f64, whole: f64| format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 });
-    let [wasted, pruned, dropped] = [pruned_s + dropped_s, pruned_s, dropped_s].map(|part| percent(part, all_s));
-    let evenness = if used > 0 { format!(", the busiest {most_updates} times; Gini {gini:.3}") } else { String::new() };
-    vec![
-        format!("rounds   median {median}; 80% took {low} to {high}"),
-        format!(
-            "work     {} of client time, {wasted} wasted: {pruned} pruned, {dropped} dropped",
-            VirtualTime::from_seconds(all_s).readable()
-        ),
-        format!("drops    {} of launches went offline", percent(tally.dropped as f64, ended as f64)),
-        format!("clients  {used} of {eligible} used{evenness}"),
-    ]
 }

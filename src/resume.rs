@@ -1,87 +1,95 @@
-//! The `resume` command.
+//! Going on with a run that has stopped.
 
-use crate::cli::{ComputeArgs, Device, ResumeArgs};
-use crate::config::Config;
-use crate::learners;
-use crate::progress::{note, plural};
-use crate::run::{Origin, conduct, slurm_flag};
-use fedclock_aggregator::{Experiment, Resumable};
+use crate::config::{Config, Settings};
+use crate::device::Device;
+use crate::log::{self, note};
+use crate::options::Options;
+use crate::outcome::Resumed;
+use crate::run::{Earlier, Start};
+use crate::{slurm, stored};
+use fedclock_aggregator::Resumable;
 use fedclock_base::{Error, Result};
 use fedclock_learner::CudaSurvey;
 use fedclock_report::Record;
 use std::path::Path;
 
-pub(crate) fn resume(args: &ResumeArgs, verbose: u8) -> Result<()> {
-    let mut earlier = Resumable::open(&args.run)?;
-    let path = earlier.config_path();
-    let sets: Vec<String> = args.set.iter().cloned().chain(args.rounds.map(|n| format!("rounds={n}"))).collect();
-    let stored = read_settings(&mut earlier)?;
-    let mut experiment = Config::load(&path, &sets)?.experiment()?;
-    if let Some(rounds) = earlier.finished()? {
-        let is_same = sets.is_empty() || experiment.difference_from(&stored)?.is_none();
-        if is_same && is_intact(&args.run) {
-            return report_finished(&args.run, rounds);
+/// Goes on with the run in `dir` from its checkpoint, whether it was cancelled, killed or has finished. The files come
+/// out the same as those of a run that never stopped.
+///
+/// `config` is the one that the run was begun with, or [`Config::of_run`]. It may differ in `rounds`, `[stop]`,
+/// `[checkpoint]` and the paths of files that have moved. Any other change is refused, and so is a changed input file
+/// unless [`Options::accept_changes`] is set.
+pub fn resume(dir: impl AsRef<Path>, config: &Config, mut options: Options) -> Result<Resumed> {
+    let dir = dir.as_ref();
+    log::ensure_subscriber();
+    options.validate()?;
+    if options.out.as_deref().is_some_and(|out| out != dir) {
+        return Err(Error::in_file(dir, "a resumed run stays in its folder, so it takes no other `out`"));
+    }
+    let mut run = Resumable::open(dir)?;
+    let mut settings = config.settings()?;
+    let begun_with = stored::recall_settings(dir, &mut run, &settings)?;
+    stored::check_attached(dir, &settings, "it reads only its own copy, so make any repair there")?;
+
+    if let Some(rounds) = run.finished()? {
+        // Nothing new is asked for then, even if the run's config.toml has been edited since.
+        let wants_no_change = config.is_stored_in(dir);
+        let is_same = wants_no_change || settings.difference_from(&begun_with)?.is_none();
+        if is_same && stored::is_intact(dir) {
+            return already_finished(dir, rounds);
         }
         // With no checkpoint the run is played again from its config.toml, which must not replace it by another.
-        if earlier.checkpoint_config().is_none() {
-            Record::read(&args.run)?.check_config(&args.run)?;
+        if run.checkpoint_config().is_none() {
+            Record::read(dir)?.check_config(dir)?;
         }
-        // The files must come back as they were, even if config.toml has been edited since.
-        if sets.is_empty() {
-            experiment = stored;
+        if wants_no_change {
+            settings = begun_with;
         }
     }
-    if args.accept_changes {
-        earlier.accept_changes();
+    if options.accepts_changes {
+        run.accept_changes();
     }
-    // A run that began on a CPU stays there, also where it finds a GPU.
-    let stays = args.compute.device == Device::Auto && earlier.device().is_some_and(|device| device.contains("cpu"));
-    if stays && CudaSurvey::gpu_is_expected() {
+    options.compute.device = device_for(&run, options.compute.device);
+    go_on(Start::Earlier(Box::new(Earlier { dir: dir.into(), run })), &settings, options)
+}
+
+/// For a Slurm job, which may be requeued: begins the run of `config`, or goes on with it if its folder holds it already.
+pub fn run_or_resume(config: &Config, options: Options) -> Result<Resumed> {
+    log::ensure_subscriber();
+    options.validate_for_new_work()?;
+    let settings = config.settings_with_warnings()?;
+    let default_dir = slurm::job_folder(settings.name())?;
+    let dir = options.out.as_deref().unwrap_or(&default_dir);
+    let start = Start::at(dir, &settings)?;
+    if let Start::Earlier(earlier) = &start
+        && let Some(rounds) = earlier.run.finished()?
+        && stored::is_intact(dir)
+    {
+        return already_finished(dir, rounds);
+    }
+    go_on(start, &settings, options)
+}
+
+fn go_on(start: Start, settings: &Settings, mut options: Options) -> Result<Resumed> {
+    let crew = options.compute.crew_for(&settings.experiment()?)?;
+    let run = start.train(settings, crew, &options.cancel, &mut options.observer)?;
+    Ok(Resumed::Continued(Box::new(run.unless_failed()?)))
+}
+
+fn already_finished(dir: &Path, rounds: u32) -> Result<Resumed> {
+    // The run may have been killed just before it could write its report.
+    fedclock_report::write_run_report(dir)?;
+    Ok(Resumed::AlreadyFinished { dir: dir.into(), rounds })
+}
+
+/// A run that began on a CPU stays there unless the user asks otherwise, also where it finds a GPU.
+fn device_for(run: &Resumable, asked: Device) -> Device {
+    let began_on_cpu = run.device().is_some_and(|device| device.contains("cpu"));
+    if asked != Device::Auto || !began_on_cpu {
+        return asked;
+    }
+    if CudaSurvey::gpu_is_expected() {
         note("Using the CPU, because the run began on it and a GPU would round differently");
     }
-    let compute = ComputeArgs { device: if stays { Device::Cpu } else { args.compute.device }, ..args.compute };
-    let learners = match &args.listen {
-        Some(address) => learners::awaited(address, &args.token)?,
-        None => learners::started(&compute, args.slurm, &experiment, verbose)?,
-    };
-    let again = args.listen.as_ref().map_or(slurm_flag(args.slurm), |address| format!(" --listen {address}"));
-    conduct(&experiment, learners, Origin::Earlier(Box::new(earlier)), compute.web, &again)
-}
-
-/// Says that there is nothing left to do, and writes the report in case the run was killed just before it could.
-pub(crate) fn report_finished(dir: &Path, rounds: u32) -> Result<()> {
-    fedclock_report::write_run_report(dir)?;
-    crate::print(format_args!("{} has finished already, after {}", dir.display(), plural(rounds, "round")))
-}
-
-/// Whether the results of a finished run are all still there. If not, it says so, and the caller writes them again.
-pub(crate) fn is_intact(dir: &Path) -> bool {
-    let damaged = Record::read(dir).ok().and_then(|record| record.damaged_result(dir));
-    if let Some(name) = damaged {
-        tracing::warn!(
-            "{} has finished, but its {name} is missing or has changed, so it is written again",
-            dir.display()
-        );
-    }
-    damaged.is_none()
-}
-
-/// Tells `earlier` which experiment it was begun as, and returns that. A user may have edited its `config.toml`, so the
-/// copy in its checkpoint counts first.
-pub(crate) fn read_settings(earlier: &mut Resumable) -> Result<Experiment> {
-    let path = earlier.config_path();
-    let config = match earlier.checkpoint_config() {
-        Some(text) => Config::parse(&path, text, &[])?,
-        None => Config::load(&path, &[])?,
-    };
-    let stored = config.experiment()?;
-    earlier.set_experiment(&stored)?;
-    Ok(stored)
-}
-
-/// Fails unless the run in `dir` has the settings of `experiment`.
-pub(crate) fn check_same(dir: &Path, experiment: &Experiment) -> Result<()> {
-    let stored = Config::load(&dir.join("config.toml"), &[])?.experiment()?;
-    let Some(change) = experiment.difference_from(&stored)? else { return Ok(()) };
-    Err(Error::in_file(dir, format!("this folder holds a run with other settings: {change}; give another --out")))
+    Device::Cpu
 }

@@ -1,136 +1,159 @@
-//! The `run` and `aggregator` commands.
+//! Running one experiment.
 
-use crate::cli::{AggregatorArgs, RunArgs};
-use crate::config::load_experiment;
-use crate::progress::{self, Display, note, quoted};
-use crate::runtime::{block_on, on_signal};
-use crate::{learners, resume, slurm, view};
-use fedclock_aggregator::{Conclusion, Destination, Event, Experiment, Learners, Resumable, Stop};
-use fedclock_base::{Error, Result};
-use std::path::Path;
+use crate::config::{Attached, Config, Settings};
+use crate::learners::Crew;
+use crate::log;
+use crate::options::{DEFAULT_PARENT, Event, Observer, Options};
+use crate::outcome::Run;
+use crate::stored;
+use fedclock_aggregator::{self as aggregator, Destination, Resumable};
+use fedclock_base::Result;
+use std::fs;
+use std::path::{Path, PathBuf};
 use tokio_util::sync::CancellationToken;
 
+/// Trains the experiment of `config`, and writes its tables, model and report to a new folder.
+///
+/// Bad input is refused before anything is written. A run that fails or diverges is an error too, and keeps the rounds
+/// that it had. One that is cancelled is no error: its [`Run::stop`] says so, and it can be resumed.
+pub fn run(config: &Config, mut options: Options) -> Result<Run> {
+    log::ensure_subscriber();
+    options.validate_for_new_work()?;
+    let settings = config.settings_with_warnings()?;
+    let start = Start::New(options.destination());
+    let crew = options.compute.crew_for(&settings.experiment()?)?;
+    start.train(&settings, crew, &options.cancel, &mut options.observer)?.unless_failed()
+}
+
 /// Where a run starts from.
-pub(crate) enum Origin {
+pub(crate) enum Start {
     New(Destination),
-    Earlier(Box<Resumable>),
+    Earlier(Box<Earlier>),
 }
 
-impl Origin {
-    /// The run of `experiment` in this folder, whether or not it has begun.
-    pub(crate) fn at(path: &Path, experiment: &Experiment) -> Result<Self> {
-        if !Resumable::exists(path) {
-            return Ok(Self::New(Destination::Exactly(path.into())));
+/// A run that was begun earlier, and its folder.
+pub(crate) struct Earlier {
+    pub(crate) dir: PathBuf,
+    pub(crate) run: Resumable,
+}
+
+impl Start {
+    /// The run of `settings` in `dir`, whether or not it has begun. It fails if `dir` holds another experiment.
+    pub(crate) fn at(dir: &Path, settings: &Settings) -> Result<Self> {
+        if !Resumable::exists(dir) {
+            return Ok(Self::New(Destination::Exactly(dir.into())));
         }
-        resume::check_same(path, experiment)?;
-        let mut earlier = Resumable::open(path)?;
-        resume::read_settings(&mut earlier)?;
-        Ok(Self::Earlier(Box::new(earlier)))
+        stored::check_same(dir, settings)?;
+        let mut run = Resumable::open(dir)?;
+        stored::recall_settings(dir, &mut run, settings)?;
+        Ok(Self::Earlier(Box::new(Earlier { dir: dir.into(), run })))
     }
 
-    pub(crate) async fn run(
+    /// Takes the run to its end, and writes its report. How it ended is in [`Run::stop`], even if it failed.
+    pub(crate) fn train(
         self,
-        experiment: &Experiment,
-        learners: Learners,
+        settings: &Settings,
+        crew: Crew,
         cancel: &CancellationToken,
-        mut observe: impl FnMut(Event),
-    ) -> Result<Conclusion> {
-        match self {
-            Self::New(destination) => {
-                fedclock_aggregator::run(experiment, learners, &destination, cancel, observe).await
-            }
+        observer: &mut Observer,
+    ) -> Result<Run> {
+        let conclusion = match self {
+            Self::New(destination) => in_new_folder(settings, &destination, |settings, destination| {
+                let experiment = settings.experiment()?;
+                let observe = |event: aggregator::Event| pass_on(event, experiment.rounds, observer);
+                crew.work_for(cancel, async |learners, cancel| {
+                    aggregator::run(&experiment, learners, destination, cancel, observe).await
+                })
+            })?,
             Self::Earlier(earlier) => {
-                // The old report is removed as the run goes on. Its first round brings one that says so.
-                let mut unreported = None;
-                let observe = |event: Event| {
-                    if let Event::Started { dir, .. } = &event {
-                        unreported = Some(dir.to_path_buf());
-                    } else if let Some(dir) = unreported.take()
-                        && let Err(error) = fedclock_report::write_run_report(&dir)
-                    {
-                        tracing::warn!("there is no report until the run ends: {error}");
+                let Earlier { dir, run } = *earlier;
+                restore_attached(&dir, settings)?;
+                let experiment = settings.for_run_in(&dir)?.experiment()?;
+                // The old report is removed as the run goes on. The first round brings one that says so.
+                let mut has_report = false;
+                let observe = |event: aggregator::Event| {
+                    if !has_report && matches!(event, aggregator::Event::Round(_)) {
+                        write_interim_report(&dir);
+                        has_report = true;
                     }
-                    observe(event);
+                    pass_on(event, experiment.rounds, observer);
                 };
-                fedclock_aggregator::resume(experiment, learners, *earlier, cancel, observe).await
+                crew.work_for(cancel, async |learners, cancel| {
+                    aggregator::resume(&experiment, learners, run, cancel, observe).await
+                })?
             }
+        };
+        let run = Run::new(settings.name(), conclusion);
+        observer.tell(Event::RunEnded(&run));
+        match fedclock_report::write_run_report(&run.dir) {
+            // Whatever stopped the run matters more, and is the likely cause of this too.
+            Err(_) if run.was_cut_short() => Ok(run),
+            written => written.map(|()| run),
         }
     }
 }
 
-pub(crate) fn run(args: &RunArgs, verbose: u8) -> Result<()> {
-    let experiment = load_experiment(&args.experiment.config, &args.experiment.set)?;
-    let out = args.experiment.out.as_deref();
-    let mut origin = Origin::New(destination(out));
-    if args.slurm {
-        let default = slurm::job_folder(&experiment.name)?;
-        let path = out.unwrap_or(&default);
-        origin = Origin::at(path, &experiment)?;
-        if let Origin::Earlier(earlier) = &origin
-            && let Some(rounds) = earlier.finished()?
-            && resume::is_intact(path)
-        {
-            return resume::report_finished(path, rounds);
-        }
-    }
-    let learners = learners::started(&args.compute, args.slurm, &experiment, verbose)?;
-    conduct(&experiment, learners, origin, args.compute.web, &slurm_flag(args.slurm))
-}
-
-pub(crate) fn aggregator(args: &AggregatorArgs) -> Result<()> {
-    let experiment = load_experiment(&args.experiment.config, &args.experiment.set)?;
-    let learners = learners::awaited(&args.listen, &args.token)?;
-    let origin = Origin::New(destination(args.experiment.out.as_deref()));
-    conduct(&experiment, learners, origin, args.web, &format!(" --listen {}", args.listen))
-}
-
-pub(crate) fn slurm_flag(on_slurm: bool) -> String {
-    if on_slurm { " --slurm" } else { "" }.into()
-}
-
-/// Takes a run to its end in front of the user. `flags` are those that `resume` would need.
-pub(crate) fn conduct(
-    experiment: &Experiment,
-    learners: Learners,
-    origin: Origin,
-    web: bool,
-    flags: &str,
-) -> Result<()> {
-    let (mut display, mut dashboard) = (Display::new(experiment), None);
-    let observe = |event: Event| {
-        if let (Event::Started { dir, .. }, true) = (&event, web) {
-            dashboard = serve(dir);
-        }
-        display.show(event);
-    };
-    let conclusion = block_on(origin.run(experiment, learners, &on_signal()?, observe));
-    drop(display);
-    let conclusion = conclusion?;
-    let reported = crate::print(progress::summary(experiment, &conclusion, &[]))
-        .and(fedclock_report::write_run_report(&conclusion.dir));
-    let advice = format!("To go on: fedclock resume {}{flags}", quoted(&conclusion.dir));
-    match &conclusion.stop {
-        Stop::Failed(reason) => Err(Error::Run(format!("{reason}\n{advice}"))),
-        Stop::Cancelled => Err(Error::Run(format!("the run was interrupted. {advice}"))),
-        Stop::Wall => reported.inspect(|()| note(advice)),
-        _ => exit_status(&conclusion).and(reported),
-    }
-}
-
-/// A dashboard of `dir`. A run goes on without one.
-pub(crate) fn serve(dir: &Path) -> Option<view::Dashboard> {
-    view::spawn(dir).inspect_err(|error| tracing::warn!("no dashboard: {error}")).ok()
-}
-
-pub(crate) fn destination(out: Option<&Path>) -> Destination {
-    out.map_or(Destination::Under("runs".into()), |out| Destination::Exactly(out.into()))
-}
-
-pub(crate) fn exit_status(conclusion: &Conclusion) -> Result<()> {
-    let kept = format!("The rounds so far are in {}", conclusion.dir.display());
-    match &conclusion.stop {
-        Stop::Failed(reason) => Err(Error::Run(format!("{reason}\n{kept}"))),
-        Stop::Cancelled | Stop::Diverged(_) => Err(Error::Run(format!("the run {}. {kept}", conclusion.stop.reason()))),
+/// Gives an earlier run a copy of the attached folder, if it has none. The digests of its inputs then tell whether the
+/// files are those that it began with.
+fn restore_attached(dir: &Path, settings: &Settings) -> Result<()> {
+    match settings.attached() {
+        Some(attached) if !Attached::copy_in(dir).exists() => attached.check(dir).and_then(|()| attached.copy_to(dir)),
         _ => Ok(()),
     }
+}
+
+fn write_interim_report(dir: &Path) {
+    if let Err(error) = fedclock_report::write_run_report(dir) {
+        tracing::warn!("there is no report until the run ends: {error}");
+    }
+}
+
+/// Tells the caller of an event of the aggregator's. `rounds` is the most that the run will take.
+pub(crate) fn pass_on(event: aggregator::Event, rounds: u32, observer: &mut Observer) {
+    match event {
+        aggregator::Event::Started { dir, summary, learners, round, .. } => observer.tell(Event::RunStarted {
+            dir,
+            round,
+            rounds,
+            clients: summary.clients,
+            parameters: summary.parameters.into(),
+            learners,
+            device: &summary.device,
+        }),
+        aggregator::Event::Round(progress) => observer.tell(Event::Round { progress, rounds }),
+        _ => {}
+    }
+}
+
+/// Calls `begin` with the settings and the destination of a new run.
+///
+/// The aggregator usually makes the folder itself, once the data has loaded. Attached files are read from the run's own
+/// copy, so that folder is made first. It is removed again if the run never begins.
+pub(crate) fn in_new_folder<T>(
+    settings: &Settings,
+    destination: &Destination,
+    begin: impl FnOnce(&Settings, &Destination) -> Result<T>,
+) -> Result<T> {
+    let Some(attached) = settings.attached() else { return begin(settings, destination) };
+    let (out, dir_existed) = match destination {
+        Destination::Exactly(dir) => (dir.as_path(), dir.exists()),
+        _ => (Path::new(DEFAULT_PARENT), false),
+    };
+    attached.check(out)?;
+    let dir = destination.create(settings.name(), &stored::SIGNS_OF_A_RUN)?;
+    let copy = Attached::copy_in(&dir);
+    let copy_existed = copy.exists();
+
+    let result =
+        attached.copy_to(&dir).and_then(|()| begin(&settings.for_run_in(&dir)?, &Destination::Exactly(dir.clone())));
+    if result.is_err() && !Resumable::exists(&dir) {
+        // The caller hears of the first error, and a leftover does no harm.
+        if !copy_existed {
+            let _ = fs::remove_dir_all(&copy);
+        }
+        if !dir_existed {
+            let _ = fs::remove_dir(&dir);
+        }
+    }
+    result
 }

@@ -1,4 +1,5 @@
-//! A sampling policy in Rust, which takes the clients that have waited longest: `cargo run --example own_policy`.
+//! A program written against release 0.1.0, whose policy takes the clients that have waited longest. It must keep
+//! compiling and running, so do not edit it. Only the test at the end has been added.
 
 use fedclock_aggregator::{Destination, Experiment, Learners, OwnPolicy};
 use fedclock_learner::LearnerOptions;
@@ -49,4 +50,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let best = end.best.ok_or(end.stop.reason())?;
     println!("top-1 {:.2}% after {}; see {}", best.top_1, end.progress.clock.readable(), end.dir.display());
     Ok(())
+}
+
+#[test]
+fn it_still_runs_and_records_its_policy() {
+    let folder = tempfile::tempdir().unwrap();
+    std::env::set_current_dir(&folder).unwrap();
+    main().unwrap();
+    let history = std::fs::read("runs/longest-wait-1/training_perf.json").unwrap();
+    let history: serde_json::Value = serde_json::from_slice(&history).unwrap();
+    assert_eq!(history["sample_mode"], "longest-wait");
+    assert_eq!(history["perf"].as_array().unwrap().last().unwrap()["round"], 50);
 }

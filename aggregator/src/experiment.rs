@@ -3,6 +3,9 @@ use fedclock_base::{Invalid, Unused, check};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_sampler::{Client, Sampler, SamplerConfig};
 use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const MAX_ROUNDS: u32 = 1_000_000_000;
@@ -35,19 +38,40 @@ pub struct Experiment {
     pub model: String,
 }
 
+type BuildPolicy = dyn Fn(&[Client]) -> Box<dyn Sampler> + Send + Sync;
+
 /// A sampling policy that a Rust program brings.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct OwnPolicy {
     name: &'static str,
-    pub(crate) build: fn(&[Client]) -> Box<dyn Sampler>,
+    pub(crate) build: Arc<BuildPolicy>,
 }
 
 impl OwnPolicy {
     /// `name` labels the histories, and `build` makes the policy for a run's clients.
     pub fn new(name: &'static str, build: fn(&[Client]) -> Box<dyn Sampler>) -> Self {
-        Self { name, build }
+        Self::capturing(name, build)
+    }
+
+    /// As [`Self::new`], for a closure that may capture the policy's settings.
+    pub fn capturing(name: &str, build: impl Fn(&[Client]) -> Box<dyn Sampler> + Send + Sync + 'static) -> Self {
+        Self { name: name.to_owned().leak(), build: Arc::new(build) }
+    }
+
+    pub fn name(&self) -> &str {
+        self.name
     }
 }
+
+impl fmt::Debug for OwnPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("OwnPolicy").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+// Programs may pass an experiment to `catch_unwind`, and a closure would take these two traits from it.
+impl UnwindSafe for OwnPolicy {}
+impl RefUnwindSafe for OwnPolicy {}
 
 impl Experiment {
     pub(crate) fn policy_name(&self) -> &'static str {
@@ -71,8 +95,9 @@ impl Experiment {
     pub fn unused(&self) -> Unused {
         let mut unused = self.round.unused();
         unused.merge(self.server.unused());
-        if self.own_policy.is_none() {
-            unused.merge(self.sampler.unused());
+        match &self.own_policy {
+            Some(policy) => unused.merge(SamplerConfig::unused_by_others(policy.name())),
+            None => unused.merge(self.sampler.unused()),
         }
         unused
     }

@@ -68,9 +68,7 @@ impl Experiment {
         // A program writes the learners' settings by hand, so it has chosen every one of them.
         let written = || self.learner_settings.parse().map(|table| dotted_keys(&table)).unwrap_or_default();
         let chosen = self.chosen_keys.clone().unwrap_or_else(written);
-        for warning in chosen.iter().filter_map(|key| unused.warning(key)) {
-            tracing::warn!("{warning}");
-        }
+        unused.warn_of(chosen.iter().map(String::as_str));
     }
 }
 

@@ -48,6 +48,14 @@ impl Unused {
     pub fn warning(&self, key: &str) -> Option<String> {
         self.reason(key).map(|reason| format!("{key} has no effect, since {reason}"))
     }
+
+    /// Logs a warning for each of the `chosen` keys that has no effect.
+    pub fn warn_of<'a>(&self, chosen: impl IntoIterator<Item = &'a str>) {
+        for warning in chosen.into_iter().filter_map(|key| self.warning(key)) {
+            // A key may be a user's text, which must not drive their terminal.
+            tracing::warn!("{}", warning.replace(char::is_control, " "));
+        }
+    }
 }
 
 /// Whether the dotted `key` is the setting `outer`, or lies in the table or list of that name.

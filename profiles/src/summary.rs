@@ -2,7 +2,7 @@
 
 use crate::Availability;
 use crate::file::Devices;
-use fedclock_base::{ClientId, VirtualTime};
+use fedclock_base::{ClientId, VirtualTime, percentile};
 use serde::Serialize;
 
 /// How many instants of the median period are looked at.
@@ -46,15 +46,11 @@ pub struct Online {
 }
 
 impl Percentiles {
+    /// There is at least one value.
     fn of(values: impl Iterator<Item = f64>) -> Self {
-        let mut values: Vec<f64> = values.collect();
-        values.sort_unstable_by(f64::total_cmp);
-        let [min, p10, p50, p90, max] = [0, 10, 50, 90, 100].map(|percent| {
-            let place = (values.len() - 1) * percent;
-            let (low, high) = (values[place / 100], values[place.div_ceil(100)]);
-            low + (high - low) * ((place % 100) as f64 / 100.0)
-        });
-        Self { min, p10, p50, p90, max }
+        let values: Vec<f64> = values.collect();
+        let at = |percent| percentile(&values, percent).expect("a file of profiles has a device");
+        Self { min: at(0), p10: at(10), p50: at(50), p90: at(90), max: at(100) }
     }
 }
 

@@ -243,12 +243,8 @@ impl SamplerConfig {
 
     /// The settings of this section that have no effect.
     pub fn unused(&self) -> Unused {
-        let mut unused = Unused::default();
         let name = self.policy_name();
-        unused.add_alternatives("sampler", "policy", name, &["oort", "power-of-choice", "fedcs", "refl", "pisces"]);
-        if self.policy != Policy::Python {
-            unused.add(&["sampler.python", "sampler.args"], format_args!("sampler.policy is {name:?}"));
-        }
+        let mut unused = Self::unused_by_others(name);
         if matches!(self.policy, Policy::Random | Policy::PowerOfChoice | Policy::Fedcs | Policy::Refl) {
             unused.add(&["sampler.noise"], format_args!("the policy {name:?} reads no utilities"));
         }
@@ -261,6 +257,23 @@ impl SamplerConfig {
             Policy::PowerOfChoice | Policy::Refl | Policy::Python => {}
         }
         unused
+    }
+
+    /// The settings that belong to other policies than the one called `chosen`, which need not be built in.
+    #[doc(hidden)]
+    pub fn unused_by_others(chosen: &str) -> Unused {
+        let mut unused = Unused::default();
+        unused.add_alternatives("sampler", "policy", chosen, &["oort", "power-of-choice", "fedcs", "refl", "pisces"]);
+        if chosen != "python" {
+            unused.add(&["sampler.python", "sampler.args"], format_args!("sampler.policy is {chosen:?}"));
+        }
+        unused
+    }
+
+    /// Whether a config can choose a policy of this name with no help from a Rust program.
+    #[doc(hidden)]
+    pub fn is_built_in(name: &str) -> bool {
+        toml::Value::from(name).try_into::<Policy>().is_ok()
     }
 
     pub fn policy_name(&self) -> &'static str {

@@ -1,29 +1,50 @@
-//! The folder of a comparison that is given no `--out`. The same command must find it again, also with more seeds, with
-//! another target, or in a later release.
+//! The folder of a comparison. If it is given no `--out`, the same command must find its folder again, also with more
+//! seeds, with another target, or in a later release.
 
 use super::grid::Grid;
-use crate::resume::check_same;
+use super::study::Study;
+use crate::options::DEFAULT_PARENT;
+use crate::stored::check_same;
 use fedclock_aggregator::{Resumable, folder_name};
 use fedclock_base::{Result, digest};
 use fedclock_report::Plan;
 use std::path::{Path, PathBuf};
 
-const PARENT: &str = "runs";
+/// `out`, or else the default folder. It makes nothing.
+pub(super) fn choose(out: Option<&Path>, grid: &Grid, study: &Study) -> Result<PathBuf> {
+    for attached in grid.variants.iter().filter_map(|variant| variant.runs[0].settings.attached()) {
+        attached.check(out.unwrap_or(DEFAULT_PARENT.as_ref()))?;
+    }
+    match out {
+        Some(out) => Ok(out.to_owned()),
+        None => default_folder(grid, study),
+    }
+}
 
 /// A new folder's name ends in a digest of all the settings, which changes whenever a release adds one. So an earlier
 /// folder is recognised by what it holds, and not by that name.
-pub(super) fn default_folder(grid: &Grid, vary: &[String]) -> Result<PathBuf> {
-    let first = &grid.first().experiment;
-    let prefix = format!("{}-compare-", folder_name(&first.name));
-    let fingerprint = digest((first.decisive_settings()?.to_string() + &vary.join("\n")).as_bytes());
-    let named = Path::new(PARENT).join(format!("{prefix}{}", &fingerprint[..6]));
+fn default_folder(grid: &Grid, study: &Study) -> Result<PathBuf> {
+    let parent = Path::new(DEFAULT_PARENT);
+    let prefix = format!("{}-compare-", folder_name(grid.first().settings.name()));
+    let named = parent.join(format!("{prefix}{}", &fingerprint(grid, study)?[..6]));
     if named.exists() {
         return Ok(named);
     }
-    let entries = Path::new(PARENT).read_dir().into_iter().flatten().flatten();
+    let entries = parent.read_dir().into_iter().flatten().flatten();
     let candidates = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
     let earlier = candidates.map(|entry| entry.path()).filter(|dir| holds(dir, grid)).min();
     Ok(earlier.unwrap_or(named))
+}
+
+/// A digest of all that decides the results, other than the seeds and the target.
+fn fingerprint(grid: &Grid, study: &Study) -> Result<String> {
+    let settings = &grid.first().settings;
+    let mut text = settings.recorded().experiment()?.decisive_settings()?.to_string();
+    text += &study.vary.join("\n");
+    if let Some(attached) = settings.attached() {
+        text += &attached.digest()?;
+    }
+    Ok(digest(text.as_bytes()))
 }
 
 /// Whether `dir` has a comparison of the same variants, whose first run has the settings of the grid's first.
@@ -33,5 +54,5 @@ fn holds(dir: &Path, grid: &Grid) -> bool {
     let run = dir.join(&first.folder);
     Plan::read(dir).is_ok_and(|plan| plan.labels().eq(labels))
         && Resumable::exists(&run)
-        && check_same(&run, &first.experiment).is_ok()
+        && check_same(&run, &first.settings).is_ok()
 }

@@ -1,112 +1,120 @@
-//! The runs that a comparison's arguments ask for.
+//! The runs of a comparison: each variant with each seed.
 
-use crate::cli::CompareArgs;
-use crate::config::{Choices, Config};
+use super::study::{Axis, Study};
+use crate::config::{Choices, Config, Settings};
 use fedclock_aggregator::{Experiment, folder_name};
 use fedclock_base::{Error, Result, digest, is_within};
+use fedclock_report::Plan;
 
-const MAX_RUNS: usize = 10_000;
-
-/// One run of the grid.
-pub(super) struct Cell {
-    pub(super) label: String,
-    pub(super) folder: String,
-    pub(super) experiment: Experiment,
+pub(super) struct Grid {
+    varied_keys: Vec<String>,
+    pub(super) variants: Vec<Variant>,
 }
 
 /// One combination of the varied values.
 pub(super) struct Variant {
+    /// Its keys and values, such as `sampler.policy=oort, round.staleness=2`.
     pub(super) label: String,
-    pub(super) config: Config,
     pub(super) choices: Choices,
+    /// Its experiment with the first seed.
+    pub(super) experiment: Experiment,
     /// Its run for each seed.
-    pub(super) cells: Vec<Cell>,
+    pub(super) runs: Vec<PlannedRun>,
 }
 
-pub(super) struct Grid {
-    /// The key of each `--vary`.
-    varied: Vec<String>,
-    pub(super) variants: Vec<Variant>,
+pub(super) struct PlannedRun {
+    /// The name of its folder within the comparison's.
+    pub(super) folder: String,
+    pub(super) settings: Settings,
+}
+
+/// One run of the grid, with the variant that it belongs to.
+#[derive(Clone, Copy)]
+pub(super) struct Cell<'a> {
+    pub(super) variant: &'a Variant,
+    pub(super) run: &'a PlannedRun,
 }
 
 impl Grid {
+    /// Checks the config of every run.
+    pub(super) fn new(config: &Config, study: &Study) -> Result<Self> {
+        let axes = study.axes()?;
+        let mut variants = Vec::new();
+        for values in combinations(&axes) {
+            variants.push(Variant::new(config, &axes, &values, study.seeds)?);
+        }
+        Ok(Self { varied_keys: axes.iter().map(|axis| axis.key.to_owned()).collect(), variants })
+    }
+
     pub(super) fn is_varied(&self, key: &str) -> bool {
-        self.varied.iter().any(|varied| is_within(key, varied))
+        self.varied_keys.iter().any(|varied| is_within(key, varied))
     }
 
     /// The baseline's run with the first seed.
-    pub(super) fn first(&self) -> &Cell {
-        &self.variants[0].cells[0]
+    pub(super) fn first(&self) -> &PlannedRun {
+        &self.variants[0].runs[0]
     }
 
-    /// Seed by seed, so that an interrupted comparison has whole pairs.
-    pub(super) fn cells(&self) -> Vec<&Cell> {
-        let seeds = 0..self.variants[0].cells.len();
-        seeds.flat_map(|seed| self.variants.iter().map(move |variant| &variant.cells[seed])).collect()
+    pub(super) fn first_of_each_variant(&self) -> impl Iterator<Item = &Experiment> {
+        self.variants.iter().map(|variant| &variant.experiment)
+    }
+
+    /// All runs, seed by seed, so that an interrupted comparison has every variant's run of its first seeds.
+    pub(super) fn cells(&self) -> Vec<Cell<'_>> {
+        let mut cells = Vec::new();
+        for seed in 0..self.variants[0].runs.len() {
+            cells.extend(self.variants.iter().map(|variant| Cell { variant, run: &variant.runs[seed] }));
+        }
+        cells
+    }
+
+    /// What the comparison's manifest says of the grid.
+    pub(super) fn plan(&self) -> Plan {
+        let variants = self.variants.iter().map(|variant| {
+            let folders = variant.runs.iter().map(|run| run.folder.clone());
+            fedclock_report::Variant::new(variant.label.clone(), folders.collect())
+        });
+        Plan::new(self.first().settings.name().to_owned(), variants.collect())
     }
 }
 
-/// Every variant's runs, all checked before any starts. The last `--vary` changes fastest.
-pub(super) fn grid(args: &CompareArgs) -> Result<Grid> {
-    let mut variants: Vec<Vec<String>> = vec![Vec::new()];
-    let mut keys = Vec::new();
-    for vary in &args.vary {
-        let refuse = |problem: &str| Error::Input(format!("--vary {vary}: {problem}"));
-        let (key, values) =
-            vary.split_once('=').ok_or_else(|| refuse("write it as KEY=A,B, such as sampler.policy=random,oort"))?;
-        let (key, values) = (key.trim(), split_values(values));
-        if values.iter().enumerate().any(|(index, value)| value.is_empty() || values[..index].contains(value)) {
-            return Err(refuse("a value is empty or repeated"));
-        } else if keys.contains(&key) {
-            return Err(refuse("this key is varied twice"));
-        } else if variants.len() * values.len() * args.seeds > MAX_RUNS {
-            return Err(refuse(&format!("the grid has more than the limit of {MAX_RUNS} runs")));
+/// Every way to take one value of each axis. The last axis changes fastest.
+fn combinations<'a>(axes: &[Axis<'a>]) -> Vec<Vec<&'a str>> {
+    let mut combinations = vec![Vec::new()];
+    for axis in axes {
+        let mut longer = Vec::new();
+        for start in &combinations {
+            longer.extend(axis.values.iter().map(|&value| [start, &[value][..]].concat()));
         }
-        keys.push(key);
-        variants = variants
-            .iter()
-            .flat_map(|sets| values.iter().map(move |value| [sets.clone(), vec![format!("{key}={value}")]].concat()))
-            .collect();
+        combinations = longer;
     }
-    let base = &args.experiment;
-    let variant = |own: &Vec<String>| {
-        // The config's errors speak of `--set`, which is what each value becomes.
-        let as_vary =
-            |error: Error| {
-                Error::Input(own.iter().fold(error.to_string(), |text, set| {
-                    text.replace(&format!("--set {set}:"), &format!("--vary {set}:"))
-                }))
-            };
-        // A table replaces its whole section, so it goes before the keys within it.
-        let mut sets = [&base.set[..], own].concat();
-        sets.sort_by_key(|set| set.split('=').next().map(|key| key.matches('.').count()));
-        let (config, choices) = Config::load_with_choices(&base.config, &sets).map_err(as_vary)?;
-        let label = own.join(", ");
-        let values: Vec<&str> = own.iter().filter_map(|set| Some(set.split_once('=')?.1)).collect();
+    combinations
+}
+
+impl Variant {
+    /// `values` has one value for each of `axes`.
+    fn new(config: &Config, axes: &[Axis], values: &[&str], seeds: usize) -> Result<Self> {
+        let changes: Vec<String> =
+            axes.iter().zip(values).map(|(axis, value)| format!("{}={value}", axis.key)).collect();
+        let checked = config.variant(&changes).settings_and_choices();
+        let (settings, choices) = checked.map_err(|error| blame_vary(error, &changes))?;
+        let label = changes.join(", ");
+        // The digest tells apart two variants whose values look alike in a folder's name.
         let stem = format!("{}-{}", folder_name(&values.join("-")), &digest(label.as_bytes())[..6]);
-        let cell = |offset: u64| {
-            let experiment = config.with_later_seed(offset)?.experiment()?;
-            Ok(Cell { label: label.clone(), folder: format!("{stem}-seed-{}", experiment.seed), experiment })
-        };
-        let cells = (0..args.seeds as u64).map(cell).collect::<Result<_>>()?;
-        Ok(Variant { label, config, choices, cells })
-    };
-    let variants = variants.iter().map(variant).collect::<Result<_>>()?;
-    Ok(Grid { varied: keys.into_iter().map(str::to_owned).collect(), variants })
+        let mut runs = Vec::new();
+        for offset in 0..seeds as u64 {
+            let settings = settings.with_later_seed(offset)?;
+            runs.push(PlannedRun { folder: format!("{stem}-seed-{}", settings.seed()), settings });
+        }
+        Ok(Self { label, choices, experiment: settings.experiment()?, runs })
+    }
 }
 
-/// Splits at the commas that are outside brackets and quotes.
-fn split_values(values: &str) -> Vec<&str> {
-    let (mut depth, mut quote) = (0, None);
-    let separates = |c: char| {
-        match (quote, c) {
-            (Some(open), _) => quote = (c != open).then_some(open),
-            (None, '"' | '\'') => quote = Some(c),
-            (None, '[' | '{') => depth += 1,
-            (None, ']' | '}') => depth -= 1,
-            _ => return c == ',' && depth == 0,
-        }
-        false
-    };
-    values.split(separates).map(str::trim).collect()
+/// A config takes each varied value for a `--set`, and its errors say so. This corrects them.
+fn blame_vary(error: Error, changes: &[String]) -> Error {
+    let mut message = error.to_string();
+    for change in changes {
+        message = message.replace(&format!("--set {change}:"), &format!("--vary {change}:"));
+    }
+    Error::Input(message)
 }

@@ -12,14 +12,15 @@ pub(super) fn ask_the_data(grid: &mut Grid) {
     for place in 0..grid.variants.len() {
         let variant = &grid.variants[place];
         let is_in_doubt = |key: &&str| {
-            let is_open = variant.config.data().is_decided_by_data(key) && variant.choices.unused.reason(key).is_none();
+            let is_open =
+                variant.runs[0].settings.data().is_decided_by_data(key) && variant.choices.unused.reason(key).is_none();
             is_open && (grid.is_varied(key) || !seen_in_effect.contains(*key))
         };
         let in_doubt: Vec<String> = variant.choices.keys().filter(is_in_doubt).map(str::to_owned).collect();
         if in_doubt.is_empty() {
             continue;
         }
-        let settings = &variant.cells[0].experiment.learner_settings;
+        let settings = &variant.experiment.learner_settings;
         // Data that does not load fails its own runs, which then say why.
         let load = || fedclock_learner::examine(settings).map(|(_, findings)| findings.unused).unwrap_or_default();
         let unused = answers.entry(settings.clone()).or_insert_with(load).clone();

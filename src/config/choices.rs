@@ -1,6 +1,6 @@
 //! The settings that a user chose. They hear of each one that has no effect, and of no other.
 
-use super::Config;
+use super::settings::Settings;
 use fedclock_aggregator::{dotted_keys, setting};
 use fedclock_base::Unused;
 use toml::Table;
@@ -19,12 +19,12 @@ pub(crate) struct Choices {
 impl Choices {
     /// `written` is the file's table with the `--set` changes made. `set` holds the keys of the changes that are still
     /// in it, and `replaced` those that a later change undid.
-    pub(super) fn new(config: &Config, written: &Table, mut set: Vec<String>, replaced: Unused) -> Self {
+    pub(super) fn new(settings: &Settings, written: &Table, mut set: Vec<String>, replaced: Unused) -> Self {
         set.extend(replaced.keys().map(str::to_owned));
         let mut unused = replaced;
-        unused.merge(config.unused());
-        let table_of = |config: &Config| Table::try_from(config).unwrap_or_default();
-        let (values, defaults) = (table_of(config), table_of(&config.defaults()));
+        unused.merge(settings.unused());
+        let values = Table::try_from(settings).unwrap_or_default();
+        let defaults = Table::try_from(settings.defaults()).unwrap_or_default();
         let mut in_file = dotted_keys(written);
         in_file.retain(|key| setting(&values, key) != setting(&defaults, key));
         in_file.retain(|key| !set.contains(key) && !is_spare(key, &unused));
@@ -41,15 +41,10 @@ impl Choices {
     }
 
     /// Warns of each chosen key that has no effect, and returns the others.
-    pub(crate) fn warn(&self) -> Vec<String> {
-        let mut in_effect = Vec::new();
-        for key in self.keys() {
-            match self.unused.warning(key) {
-                Some(warning) => tracing::warn!("{}", crate::progress::printable(&warning)),
-                None => in_effect.push(key.to_owned()),
-            }
-        }
-        in_effect
+    pub(crate) fn warn_of_unused(&self) -> Vec<String> {
+        self.unused.warn_of(self.keys());
+        let in_effect = self.keys().filter(|key| self.unused.reason(key).is_none());
+        in_effect.map(str::to_owned).collect()
     }
 }
 

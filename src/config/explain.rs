@@ -1,46 +1,72 @@
 //! Turns serde's complaints into a config's own terms.
 
-use super::Config;
+use super::settings::Settings;
+use fedclock_aggregator::{OwnPolicy, dotted_keys};
 use fedclock_base::Invalid;
-use toml::{Table, Value};
+use toml::Table;
 
-pub(super) fn explain(error: &serde_path_to_error::Error<toml::de::Error>) -> Invalid {
-    let (mut key, message) = (error.path().to_string(), error.inner().message());
+/// `own_policies` are values of `sampler.policy` too, though serde knows only the built-in ones.
+pub(super) fn explain(error: &serde_path_to_error::Error<toml::de::Error>, own_policies: &[OwnPolicy]) -> Invalid {
+    let key = error.path().to_string();
+    let message = error.inner().message();
     // Serde writes: unknown field `x`, expected one of `a`, `b`.
     let (complaint, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
-    let valid: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-    let unknown = |kind: &str| complaint.strip_prefix(kind)?.split('`').nth(1);
-    let problem = if let Some(name) = unknown("unknown field") {
-        if !key.ends_with(name) {
-            key = format!("{key}.{name}");
+    let mut valid = names_in(expected);
+    match names_in(complaint).first() {
+        Some(name) if complaint.starts_with("unknown field") => {
+            let key = if key.ends_with(name) { key } else { format!("{key}.{name}") };
+            Invalid::new(key, unknown_key(name, &valid))
         }
-        let guess = nearest(name, &valid).map(|near| format!("did you mean `{near}`? "));
-        let elsewhere = sections_with(name).map(|sections| format!("`{name}` belongs under {sections}. "));
-        let valid = if valid.is_empty() {
-            "There are no keys here".into()
-        } else {
-            format!("The keys here are {}", valid.join(", "))
-        };
-        format!("unknown key; {}{valid}", elsewhere.or(guess).unwrap_or_default())
-    } else if let Some(name) = unknown("unknown variant") {
-        let guess = nearest(name, &valid).map(|near| format!("did you mean {near:?}? "));
-        format!("unknown value {name:?}; {}The values are {}", guess.unwrap_or_default(), valid.join(", "))
-    } else {
-        let expected = match expected {
-            "u32" | "u64" | "usize" => "a whole number, not negative and not huge",
-            "f64" => "a number",
-            "a sequence" => "a list",
-            "path string" => "a path in quotes",
-            other if other.starts_with("struct") || other.starts_with("internally tagged") => "a table",
-            other => other,
-        };
-        match complaint.split_once(": ") {
-            _ if message.contains("unit variant") || message.contains("wanted") => "must be a name in quotes".into(),
-            Some((_, found)) if !expected.is_empty() => format!("must be {expected}, but is the {found}"),
-            _ => message.trim().to_owned(),
+        Some(name) if complaint.starts_with("unknown variant") => {
+            if key == "sampler.policy" {
+                valid.extend(own_policies.iter().map(OwnPolicy::name));
+            }
+            Invalid::new(key, unknown_value(name, &valid))
         }
+        _ if message.contains("unit variant") || message.contains("wanted") => {
+            Invalid::new(key, "must be a name in quotes")
+        }
+        _ => match complaint.split_once(": ") {
+            Some((_, found)) if !expected.is_empty() => {
+                Invalid::new(key, format!("must be {}, but is the {found}", in_plain_words(expected)))
+            }
+            _ => Invalid::new(key, message.trim()),
+        },
+    }
+}
+
+/// The names that a message of serde's has between backticks.
+fn names_in(message: &str) -> Vec<&str> {
+    message.split('`').skip(1).step_by(2).collect()
+}
+
+fn unknown_key(name: &str, valid: &[&str]) -> String {
+    let hint = match (sections_with(name), nearest(name, valid)) {
+        (Some(sections), _) => format!("`{name}` belongs under {sections}. "),
+        (None, Some(near)) => format!("did you mean `{near}`? "),
+        (None, None) => String::new(),
     };
-    Invalid::new(key, problem)
+    if valid.is_empty() {
+        return format!("unknown key; {hint}There are no keys here");
+    }
+    format!("unknown key; {hint}The keys here are {}", valid.join(", "))
+}
+
+fn unknown_value(name: &str, valid: &[&str]) -> String {
+    let hint = nearest(name, valid).map(|near| format!("did you mean {near:?}? ")).unwrap_or_default();
+    format!("unknown value {name:?}; {hint}The values are {}", valid.join(", "))
+}
+
+/// What a Rust type is called in a config.
+fn in_plain_words(expected: &str) -> &str {
+    match expected {
+        "u32" | "u64" | "usize" => "a whole number, not negative and not huge",
+        "f64" => "a number",
+        "a sequence" => "a list",
+        "path string" => "a path in quotes",
+        other if other.starts_with("struct") || other.starts_with("internally tagged") => "a table",
+        other => other,
+    }
 }
 
 fn nearest<'a>(name: &str, valid: &[&'a str]) -> Option<&'a str> {
@@ -48,23 +74,20 @@ fn nearest<'a>(name: &str, valid: &[&'a str]) -> Option<&'a str> {
     valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
-/// The tables in which `name` is a key that has a default, for a key that has strayed into the wrong one.
+/// For a key that has strayed into the wrong table: the tables in which `name` has a default, in words.
 fn sections_with(name: &str) -> Option<String> {
-    fn search(table: &Table, path: &str, name: &str, found: &mut Vec<String>) {
-        if table.contains_key(name) {
-            found.push(if path.is_empty() {
-                "no table, at the top of the file".into()
-            } else {
-                format!("[{}]", &path[1..])
-            });
-        }
-        for (key, value) in table {
-            if let Value::Table(inner) = value {
-                search(inner, &format!("{path}.{key}"), name, found);
-            }
+    let defaults = Table::try_from(Settings::default()).ok()?;
+    let mut sections = Vec::new();
+    for key in dotted_keys(&defaults) {
+        let parts: Vec<&str> = key.split('.').collect();
+        let section = match parts.iter().position(|part| *part == name) {
+            None => continue,
+            Some(0) => "no table, at the top of the file".to_owned(),
+            Some(depth) => format!("[{}]", parts[..depth].join(".")),
+        };
+        if !sections.contains(&section) {
+            sections.push(section);
         }
     }
-    let mut found = Vec::new();
-    search(&Table::try_from(Config::default()).ok()?, "", name, &mut found);
-    (!found.is_empty()).then(|| found.join(" or "))
+    (!sections.is_empty()).then(|| sections.join(" or "))
 }

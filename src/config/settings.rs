@@ -1,31 +1,24 @@
-//! A config file and its `--set` changes, checked and completed. Each crate owns the type of its section.
+//! The settings of an experiment, typed and with their defaults. Each crate owns the type of its section.
 
-mod choices;
-mod explain;
-mod source;
-#[cfg(test)]
-mod tests;
-
-pub(crate) use choices::Choices;
-
-use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, RoundConfig, ServerConfig, StopConfig};
-use fedclock_base::{Error, Invalid, Result, Unused, check, read_text};
-use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings};
+use super::attached::{self, Attached};
+use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, OwnPolicy, RoundConfig, ServerConfig, StopConfig};
+use fedclock_base::{Error, Invalid, Result, Unused, check};
+use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings as LearnerSettings};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_python::PythonConfig;
 use fedclock_sampler::SamplerConfig;
 use serde::{Deserialize, Serialize};
-use source::Source;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use toml::Table;
 
-const LIMIT_MIB: u64 = 1;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Config {
+pub(crate) struct Settings {
     name: Option<String>,
     seed: u64,
     rounds: u32,
+    /// A folder of which each run gets a copy.
+    attach: Option<PathBuf>,
     data: DataConfig,
     model: ModelConfig,
     client: ClientConfig,
@@ -38,139 +31,192 @@ pub(crate) struct Config {
     checkpoint: CheckpointConfig,
     #[serde(skip_serializing_if = "PythonConfig::is_default")]
     python: PythonConfig,
+    /// The policy of a Rust program, if `sampler.policy` names one.
+    #[serde(skip)]
+    pub(super) own_policy: Option<OwnPolicy>,
+    /// The keys that get a warning if the loaded data or model turns out to leave them unused.
+    #[serde(skip)]
+    pub(crate) chosen_keys: Vec<String>,
 }
 
-impl Default for Config {
+impl Default for Settings {
     fn default() -> Self {
-        let (data, model, client, round, sampler, server, profiles, eval, stop, checkpoint, python) =
-            Default::default();
         Self {
             name: None,
             seed: 1,
             rounds: 100,
-            data,
-            model,
-            client,
-            round,
-            sampler,
-            server,
-            profiles,
-            eval,
-            stop,
-            checkpoint,
-            python,
+            attach: None,
+            data: DataConfig::default(),
+            model: ModelConfig::default(),
+            client: ClientConfig::default(),
+            round: RoundConfig::default(),
+            sampler: SamplerConfig::default(),
+            server: ServerConfig::default(),
+            profiles: ProfilesConfig::default(),
+            eval: EvalConfig::default(),
+            stop: StopConfig::default(),
+            checkpoint: CheckpointConfig::default(),
+            python: PythonConfig::default(),
+            own_policy: None,
+            chosen_keys: Vec::new(),
         }
     }
 }
 
-/// The experiment of a config file, after a warning for each of the user's settings that has no effect.
-pub(crate) fn load_experiment(path: &Path, sets: &[String]) -> Result<Experiment> {
-    let (config, choices) = Config::load_with_choices(path, sets)?;
-    let mut experiment = config.experiment()?;
-    experiment.chosen_keys = Some(choices.warn());
-    Ok(experiment)
-}
-
-impl Config {
-    /// It warns of nothing, which suits a config that is read again.
-    pub(crate) fn load(path: &Path, sets: &[String]) -> Result<Self> {
-        Ok(Self::load_with_choices(path, sets)?.0)
+impl Settings {
+    pub(crate) fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn load_with_choices(path: &Path, sets: &[String]) -> Result<(Self, Choices)> {
-        Self::parse_with_choices(path, &read_text(path, LIMIT_MIB)?.0, sets)
-    }
-
-    /// `path` names `text` in errors, and anchors its relative paths.
-    pub(crate) fn parse(path: &Path, text: &str, sets: &[String]) -> Result<Self> {
-        Ok(Self::parse_with_choices(path, text, sets)?.0)
-    }
-
-    fn parse_with_choices(path: &Path, text: &str, sets: &[String]) -> Result<(Self, Choices)> {
-        let (source, table) = Source::parse(path, text, sets)?;
-        // Beside a named policy it is kept for a comparison, but beside the default one it is an oversight.
-        if table.get("sampler").is_some_and(|keys| keys.get("python").is_some() && keys.get("policy").is_none()) {
-            let problem = "has no use without sampler.policy; set that to \"python\"";
-            return Err(source.blame(&Invalid::new("sampler.python", problem)));
-        }
-        let mut config: Self =
-            serde_path_to_error::deserialize(table.clone()).map_err(|error| source.blame(&explain::explain(&error)))?;
-        config.validate().map_err(|invalid| source.blame(&invalid))?;
-        let Self { data, model, sampler, profiles, python, .. } = &mut config;
-        let files =
-            [data.paths_mut(), model.paths_mut(), sampler.paths_mut(), profiles.paths_mut(), python.paths_mut()];
-        for (key, file) in files.into_iter().flatten() {
-            *file = source.absolute(key, file)?;
-        }
-        config.name.get_or_insert_with(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
-        config.fill_defaults();
-        let choices = Choices::new(&config, &table, source.set_keys(&table), source.replaced(&table));
-        Ok((config, choices))
-    }
-
-    fn fill_defaults(&mut self) {
-        self.data.fill_defaults();
-        self.model.fill_defaults();
-        self.client.fill_defaults();
-        self.round.fill_defaults();
-    }
-
-    /// The config of a file that names this one's data source and nothing else.
-    fn defaults(&self) -> Self {
-        let source = format!("data.source = {:?}", self.data.source_name());
-        // Python data is no source, and brings no defaults of its own.
-        let mut defaults: Self = toml::from_str(&source).unwrap_or_default();
-        defaults.fill_defaults();
-        defaults
+    pub(crate) fn seed(&self) -> u64 {
+        self.seed
     }
 
     pub(crate) fn data(&self) -> &DataConfig {
         &self.data
     }
 
+    pub(crate) fn attached(&self) -> Option<Attached<'_>> {
+        self.attach.as_deref().map(Attached::new)
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        // TOML has no larger whole numbers, so no larger seed could be recorded.
+        check::between("seed", self.seed, 0, i64::MAX as u64)?;
+        self.for_learners().validate()?;
+        self.for_aggregator().validate()
+    }
+
+    /// Fills in the defaults that depend on other settings.
+    pub(super) fn fill_defaults(&mut self, default_name: &str) {
+        self.name.get_or_insert_with(|| default_name.to_owned());
+        self.data.fill_defaults();
+        self.model.fill_defaults();
+        self.client.fill_defaults();
+        self.round.fill_defaults();
+    }
+
+    /// The settings of a file that names this one's data source and nothing else.
+    pub(super) fn defaults(&self) -> Self {
+        let source = format!("data.source = {:?}", self.data.source_name());
+        // Python data is no source, and brings no defaults of its own.
+        let mut defaults: Self = toml::from_str(&source).unwrap_or_default();
+        defaults.fill_defaults("");
+        defaults
+    }
+
     /// The settings that have no effect, as far as that is known before the data is loaded.
-    fn unused(&self) -> Unused {
-        let mut unused = self.learner_settings().unused();
-        unused.merge(self.aggregator_settings().unused());
+    pub(super) fn unused(&self) -> Unused {
+        let mut unused = self.for_learners().unused();
+        unused.merge(self.for_aggregator().unused());
         unused
     }
 
     /// The same experiment with the seed that comes `offset` after this one.
     pub(crate) fn with_later_seed(&self, offset: u64) -> Result<Self> {
-        let config = Self { seed: self.seed + offset, ..self.clone() };
-        config.validate()?;
-        Ok(config)
+        let settings = Self { seed: self.seed + offset, ..self.clone() };
+        settings.validate()?;
+        Ok(settings)
     }
 
-    fn validate(&self) -> Result<(), Invalid> {
-        check::between("seed", self.seed, 0, i64::MAX as u64)?;
-        self.learner_settings().validate()?;
-        self.aggregator_settings().validate()
+    /// The settings that name files, by key.
+    fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
+        let mut paths = self.data.paths_mut();
+        paths.extend(self.model.paths_mut());
+        paths.extend(self.sampler.paths_mut());
+        paths.extend(self.profiles.paths_mut());
+        paths.extend(self.python.paths_mut());
+        paths
     }
 
-    fn learner_settings(&self) -> Settings {
-        Settings::new(self.seed, self.data.clone(), self.model.clone(), self.client.clone())
+    /// `absolute` knows where the path of each key starts. A path that starts with `attached/` is in the attached
+    /// folder instead, wherever that is.
+    pub(super) fn make_paths_absolute(&mut self, absolute: impl Fn(&str, &Path) -> Result<PathBuf>) -> Result<()> {
+        let attach = self.attach.as_deref().map(|folder| absolute("attach", folder)).transpose()?;
+        for (key, path) in self.paths_mut() {
+            *path = match (&attach, path.strip_prefix(attached::FOLDER)) {
+                (Some(folder), Ok(inner)) => join(folder, inner),
+                _ => absolute(key, path)?,
+            };
+        }
+        self.attach = attach;
+        Ok(())
+    }
+
+    /// The same settings, for a copy of the attached folder that lies in `parent`.
+    fn with_attached_in(&self, parent: &Path) -> Self {
+        let mut moved = self.clone();
+        let Some(original) = &self.attach else { return moved };
+        let copy = parent.join(attached::FOLDER);
+        for (_, path) in moved.paths_mut() {
+            if let Ok(inner) = path.strip_prefix(original) {
+                *path = join(&copy, inner);
+            }
+        }
+        moved.attach = Some(copy);
+        moved
+    }
+
+    /// The settings as the run in `dir` uses them: it reads the attached files from its own copy.
+    pub(crate) fn for_run_in(&self, dir: &Path) -> Result<Self> {
+        let dir = std::path::absolute(dir).map_err(|cause| Error::in_file(dir, cause))?;
+        Ok(self.with_attached_in(&dir))
+    }
+
+    /// The settings as a run records and compares them. The attached files have paths relative to the run's folder,
+    /// so it does not matter where they came from, or where the run is moved.
+    pub(crate) fn recorded(&self) -> Self {
+        self.with_attached_in(Path::new(""))
+    }
+
+    /// The first setting that would give this experiment other results than `earlier`, in words.
+    pub(crate) fn difference_from(&self, earlier: &Self) -> Result<Option<String>> {
+        self.recorded().experiment()?.difference_from(&earlier.recorded().experiment()?)
+    }
+
+    /// The text of a config file with these settings.
+    pub(crate) fn to_toml(&self) -> Result<String> {
+        let unwritable = |cause| Error::Input(format!("cannot record the config: {cause}"));
+        let Some(policy) = &self.own_policy else { return toml::to_string(self).map_err(unwritable) };
+        let mut table = Table::try_from(self).map_err(unwritable)?;
+        table["sampler"]["policy"] = policy.name().into();
+        Ok(table.to_string())
+    }
+
+    /// What the aggregator runs.
+    pub(crate) fn experiment(&self) -> Result<Experiment> {
+        let mut experiment = self.for_aggregator();
+        experiment.learner_settings = self.for_learners().to_toml()?;
+        experiment.chosen_keys = Some(self.chosen_keys.clone());
+        experiment.config_text = self.recorded().to_toml()?;
+        Ok(experiment)
+    }
+
+    fn for_learners(&self) -> LearnerSettings {
+        LearnerSettings::new(self.seed, self.data.clone(), self.model.clone(), self.client.clone())
             .with_interpreter(self.python.clone())
     }
 
-    fn aggregator_settings(&self) -> Experiment {
-        let Self { name, seed, rounds, round, sampler, server, profiles, eval, stop, checkpoint, .. } = self.clone();
+    fn for_aggregator(&self) -> Experiment {
         let mut experiment = Experiment::default();
-        (experiment.name, experiment.seed, experiment.rounds) = (name.unwrap_or_default(), seed, rounds);
-        (experiment.round, experiment.sampler, experiment.server) =
-            (round, sampler.with_interpreter(self.python.clone()), server);
-        (experiment.profiles, experiment.eval, experiment.stop) = (profiles, eval, stop);
-        experiment.checkpoint = checkpoint;
-        (experiment.data_set, experiment.model) = (self.data.source_name().into(), self.model.name().into());
+        experiment.name = self.name().to_owned();
+        experiment.seed = self.seed;
+        experiment.rounds = self.rounds;
+        experiment.round = self.round.clone();
+        experiment.sampler = self.sampler.clone().with_interpreter(self.python.clone());
+        experiment.own_policy = self.own_policy.clone();
+        experiment.server = self.server.clone();
+        experiment.profiles = self.profiles.clone();
+        experiment.eval = self.eval.clone();
+        experiment.stop = self.stop.clone();
+        experiment.checkpoint = self.checkpoint.clone();
+        experiment.data_set = self.data.source_name().into();
+        experiment.model = self.model.name().into();
         experiment
     }
+}
 
-    pub(crate) fn experiment(&self) -> Result<Experiment> {
-        let mut experiment = self.aggregator_settings();
-        experiment.learner_settings = self.learner_settings().to_toml()?;
-        experiment.chosen_keys = Some(Vec::new());
-        experiment.config_text =
-            toml::to_string(self).map_err(|cause| Error::Input(format!("cannot record the config: {cause}")))?;
-        Ok(experiment)
-    }
+/// As `Path::join`, but an empty `inner` adds no slash.
+fn join(folder: &Path, inner: &Path) -> PathBuf {
+    folder.components().chain(inner.components()).collect()
 }

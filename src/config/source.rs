@@ -1,4 +1,4 @@
-//! Where each setting came from: a line of the file, or a `--set`.
+//! Where each setting came from: a line of the file, or a `--set`. Errors name that place, and paths start from it.
 
 use fedclock_aggregator::{dotted_keys, setting};
 use fedclock_base::{Error, Invalid, Result, Unused, is_within};
@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-/// Settings that exclude each other, so that `--set` on one removes the other.
+/// Settings that exclude each other, by section. A `--set` of one removes the others.
 const ALTERNATIVES: [(&str, &[&str]); 3] =
     [("client", &["steps", "epochs"]), ("model", &["preset", "layers", "python"]), ("data", &["source", "python"])];
 /// Settings that are text even when they look like a number or a date.
 const TEXT_KEYS: &[&str] = &[
     "name",
+    "attach",
     "data.path",
     "data.test_path",
     "data.client_map",
@@ -22,85 +23,134 @@ const TEXT_KEYS: &[&str] = &[
     "profiles.capacity",
     "profiles.availability",
 ];
+/// The most names in a dotted key.
+const MAX_DEPTH: usize = 8;
+/// How much of a faulty line an error shows, in characters.
+const SHOWN_OF_A_LINE: usize = 200;
 
 pub(super) struct Source<'a> {
-    path: &'a Path,
+    /// `None` for text that came from no file.
+    file: Option<&'a Path>,
     text: &'a str,
-    /// Each `--set` as its key and its whole text.
-    sets: Vec<(&'a str, &'a str)>,
+    sets: Vec<Set<'a>>,
+}
+
+/// One `--set`.
+struct Set<'a> {
+    key: &'a str,
+    /// All of `KEY=VALUE`, as the user wrote it.
+    written: &'a str,
+}
+
+/// Where a key is in the file.
+enum Place {
+    Line(usize),
+    /// The key is not in the file, but a table around it starts on this line.
+    InTableAt(usize),
+    Nowhere,
 }
 
 impl<'a> Source<'a> {
     /// Also returns the file's table with the changes made.
-    pub(super) fn parse(path: &'a Path, text: &'a str, sets: &'a [String]) -> Result<(Self, Table)> {
-        let mut table: Table =
-            text.parse().map_err(|cause: toml::de::Error| Error::in_file(path, cause.to_string().trim_end()))?;
-        let sets = sets.iter().map(|set| match apply(&mut table, set) {
-            Ok(key) => Ok((key, set.as_str())),
-            Err(problem) => Err(Error::Input(format!("--set {set}: {problem}"))),
-        });
-        Ok((Self { path, text, sets: sets.collect::<Result<_>>()? }, table))
+    pub(super) fn parse(file: Option<&'a Path>, text: &'a str, changes: &'a [String]) -> Result<(Self, Table)> {
+        let mut source = Self { file, text, sets: Vec::new() };
+        let mut table = text.parse::<Table>().map_err(|cause| source.error(cause.to_string().trim_end()))?;
+        for written in changes {
+            let key =
+                apply(&mut table, written).map_err(|problem| Error::Input(format!("--set {written}: {problem}")))?;
+            source.sets.push(Set { key, written });
+        }
+        Ok((source, table))
+    }
+
+    /// The experiment's name, if the config gives none.
+    pub(super) fn default_name(&self) -> String {
+        match self.file {
+            Some(file) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            None => "experiment".into(),
+        }
+    }
+
+    fn error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::in_file(self.file.unwrap_or(Path::new("the config")), problem)
     }
 
     /// The error for a bad setting, with the place that gave it.
     pub(super) fn blame(&self, Invalid { key, problem, .. }: &Invalid) -> Error {
-        let (line, in_file) = self.line_of(key);
-        // A misspelt table that only a `--set` names is that `--set`'s fault.
-        let created = || self.sets.iter().rev().find(|(set, _)| !in_file && is_within(set, key)).map(|&(_, text)| text);
-        match (self.set_of(key).or_else(created), line) {
-            (Some(set), _) => Error::Input(format!("--set {set}: {key}: {problem}")),
-            (None, Some(line)) => {
+        let place = self.place_of(key);
+        let mut culprit = self.set_that_gave(key);
+        if culprit.is_none() && !matches!(place, Place::Line(_)) {
+            // A misspelt table that only a `--set` names is that `--set`'s fault.
+            culprit = self.sets.iter().rev().find(|set| is_within(set.key, key));
+        }
+        if let Some(set) = culprit {
+            return Error::Input(format!("--set {}: {key}: {problem}", set.written));
+        }
+        match place {
+            Place::Line(line) | Place::InTableAt(line) => {
                 let text = self.text.lines().nth(line - 1).unwrap_or_default().trim();
-                let shown: String = text.chars().filter(|c| !c.is_control()).take(200).collect();
-                Error::in_file(self.path, format!("line {line}: {key}: {problem}\n  {line} | {shown}"))
+                let shown: String = text.chars().filter(|c| !c.is_control()).take(SHOWN_OF_A_LINE).collect();
+                self.error(format!("line {line}: {key}: {problem}\n  {line} | {shown}"))
             }
-            (None, None) => Error::in_file(self.path, format!("{key}: {problem}")),
+            Place::Nowhere => self.error(format!("{key}: {problem}")),
         }
     }
 
-    /// Anchors a path at the config file's folder, or at the working directory if a `--set` gave it.
-    pub(super) fn absolute(&self, key: &str, file: &Path) -> Result<PathBuf> {
-        let folder = self.path.parent().filter(|_| self.set_of(key).is_none()).unwrap_or(Path::new(""));
-        let at_home = file.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-        std::path::absolute(at_home.unwrap_or_else(|| folder.join(file)))
-            .map_err(|cause| self.blame(&Invalid::new(key, cause.to_string())))
+    /// The absolute form of the `path` that `key` has. It starts at the config file's folder, or at the working
+    /// directory if a `--set` gave it. `~` is the user's home.
+    pub(super) fn absolute(&self, key: &str, path: &Path) -> Result<PathBuf> {
+        let anchored = if let (Ok(inner), Some(home)) = (path.strip_prefix("~"), std::env::home_dir()) {
+            home.join(inner)
+        } else if let (Some(folder), None) = (self.file.and_then(Path::parent), self.set_that_gave(key)) {
+            folder.join(path)
+        } else {
+            path.to_owned()
+        };
+        std::path::absolute(anchored).map_err(|cause| self.blame(&Invalid::new(key, cause.to_string())))
     }
 
     /// The keys of `table` that the `--set` changes gave. One that gave a table gave every key in it.
     pub(super) fn set_keys(&self, table: &Table) -> Vec<String> {
         let mut keys = dotted_keys(table);
-        keys.retain(|key| self.set_of(key).is_some());
+        keys.retain(|key| self.set_that_gave(key).is_some());
         keys
     }
 
     /// The keys of the `--set` changes that are no longer in `table`, since a later change removed them.
     pub(super) fn replaced(&self, table: &Table) -> Unused {
         let mut replaced = Unused::default();
-        for (place, &(key, _)) in self.sets.iter().enumerate().filter(|(_, (key, _))| setting(table, key).is_none()) {
-            if let Some((later, _)) = self.sets[place + 1..].iter().find(|(later, _)| removes(later, key)) {
-                replaced.add(&[key], format_args!("{later} takes its place"));
+        for (place, set) in self.sets.iter().enumerate() {
+            if setting(table, set.key).is_some() {
+                continue;
+            }
+            let later_sets = &self.sets[place + 1..];
+            if let Some(later) = later_sets.iter().find(|later| removes(later.key, set.key)) {
+                replaced.add(&[set.key], format_args!("{} takes its place", later.key));
             }
         }
         replaced
     }
 
-    fn set_of(&self, key: &str) -> Option<&'a str> {
-        self.sets.iter().rev().find(|(set, _)| is_within(key, set)).map(|&(_, text)| text)
+    /// The last `--set` of `key`, or of a table around it.
+    fn set_that_gave(&self, key: &str) -> Option<&Set<'a>> {
+        self.sets.iter().rev().find(|set| is_within(key, set.key))
     }
 
-    /// The line of `key`, or else of the nearest table around it, and whether the key itself is in the file.
-    fn line_of(&self, key: &str) -> (Option<usize>, bool) {
-        let Ok(root) = DeTable::parse(self.text) else { return (None, false) };
+    /// `key` may index a list, as `model.layers[1].type` does.
+    fn place_of(&self, key: &str) -> Place {
+        let Ok(root) = DeTable::parse(self.text) else { return Place::Nowhere };
         let root = DeValue::Table(root.into_inner());
-        let (mut value, mut line) = (&root, None);
+        let mut value = &root;
+        let mut line = None;
         for part in key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
-            let Some(inner) = value.get(part).or_else(|| value.get(part.parse::<usize>().ok()?)) else {
-                return (line, false);
-            };
-            line = Some(1 + self.text[..inner.span().start].matches('\n').count());
+            let by_name = value.get(part);
+            let by_index = part.parse::<usize>().ok().and_then(|index| value.get(index));
+            let Some(inner) = by_name.or(by_index) else { return line.map_or(Place::Nowhere, Place::InTableAt) };
+            let text_before = &self.text[..inner.span().start];
+            line = Some(1 + text_before.matches('\n').count());
             value = inner.get_ref();
         }
-        (line, true)
+        line.map_or(Place::Nowhere, Place::Line)
     }
 }
 
@@ -124,13 +174,12 @@ fn removes(changed: &str, key: &str) -> bool {
 }
 
 /// Makes one `KEY=VALUE` change, and returns the key.
-fn apply<'a>(mut table: &mut Table, set: &'a str) -> Result<&'a str, String> {
-    let (key, text) = set.split_once('=').ok_or("write it as KEY=VALUE, such as round.participants=50")?;
-    let (key, text) = (key.trim(), text.trim());
-    if key.split('.').any(str::is_empty) || key.split('.').count() > 8 {
+fn apply<'a>(mut table: &mut Table, change: &'a str) -> Result<&'a str, String> {
+    let (key, value) = change.split_once('=').ok_or("write it as KEY=VALUE, such as round.participants=50")?;
+    let key = key.trim();
+    if key.split('.').any(str::is_empty) || key.split('.').count() > MAX_DEPTH {
         return Err("the key must be a name or a few names joined by dots".into());
     }
-    let value = text.parse::<Value>().ok().filter(|value| value.is_str() || !TEXT_KEYS.contains(&key));
     let (section, name) = key.rsplit_once('.').unwrap_or(("", key));
     for part in section.split_terminator('.') {
         let inner = table.entry(part).or_insert_with(|| Table::new().into());
@@ -139,6 +188,14 @@ fn apply<'a>(mut table: &mut Table, set: &'a str) -> Result<&'a str, String> {
     for excluded in excluded_by(section, name) {
         table.remove(excluded);
     }
-    table.insert(name.to_owned(), value.unwrap_or_else(|| text.into()));
+    table.insert(name.to_owned(), read_value(key, value.trim()));
     Ok(key)
+}
+
+/// The value of a `--set` is TOML, or else a bare string.
+fn read_value(key: &str, text: &str) -> Value {
+    match text.parse::<Value>() {
+        Ok(value) if value.is_str() || !TEXT_KEYS.contains(&key) => value,
+        _ => text.into(),
+    }
 }

@@ -2,8 +2,14 @@ use super::*;
 
 const BASE: &str = "[data]\nsource = 'synthetic'\n";
 
-fn parse(text: &str, sets: &[&str]) -> Result<Config> {
-    Config::parse(Path::new("/exp/a.toml"), text, &sets.iter().map(|set| set.to_string()).collect::<Vec<_>>())
+fn parse(text: &str, sets: &[&str]) -> Result<Settings> {
+    let sets: Vec<String> = sets.iter().map(|set| set.to_string()).collect();
+    Config::stored_at(Path::new("/exp/a.toml"), text).with_changes(&sets).settings()
+}
+
+/// Every setting, with the defaults filled in.
+fn written(text: &str, sets: &[&str]) -> Table {
+    Table::try_from(parse(text, sets).unwrap()).unwrap()
 }
 
 fn assert_refused(text: &str, sets: &[&str], message: &str) {
@@ -68,15 +74,33 @@ fn a_set_is_toml_or_a_bare_string_and_replaces_its_alternative() {
         ["name=2024", "sampler.policy=oort", "client.epochs=2", "client.decay={ every = 3 }", "seed=4", "seed = 5"];
     let expected =
         format!("name = '2024'\nseed = 5\nsampler.policy = 'oort'\n{BASE}[client]\nepochs = 2\ndecay.every = 3");
-    assert_eq!(parse(&format!("{BASE}[client]\nsteps = 9"), &sets), Ok(parse(&expected, &[]).unwrap()));
+    assert_eq!(written(&format!("{BASE}[client]\nsteps = 9"), &sets), written(&expected, &[]));
 }
 
 #[test]
 fn paths_start_at_the_file_or_at_the_working_directory() {
     let text = format!("{BASE}[profiles]\ncapacity = 'c.csv'\navailability = 'generated'");
-    let mut config = parse(&text, &["model.init=w.safetensors"]).unwrap();
-    assert_eq!(config.profiles.paths_mut(), [("profiles.capacity", &mut "/exp/c.csv".into())]);
-    assert_eq!(*config.model.paths_mut()[0].1, std::env::current_dir().unwrap().join("w.safetensors"));
+    let settings = written(&text, &["model.init=w.safetensors"]);
+    assert_eq!(settings["profiles"]["capacity"].as_str(), Some("/exp/c.csv"));
+    assert_eq!(settings["profiles"]["availability"].as_str(), Some("generated"));
+    assert_eq!(settings["model"]["init"].as_str(), std::env::current_dir().unwrap().join("w.safetensors").to_str());
+}
+
+#[test]
+fn attached_files_are_recorded_relative_to_the_run() {
+    let text = format!("attach = 'own'\n{BASE}[profiles]\ncapacity = 'own/c.csv'\navailability = 'own.csv'");
+    let settings = parse(&text, &["model.python=attached/net.py:build"]).unwrap();
+    let paths = |settings: Settings| {
+        let table = Table::try_from(settings).unwrap();
+        ["attach", "profiles.capacity", "profiles.availability", "model.python"]
+            .map(|key| fedclock_aggregator::setting(&table, key).unwrap().as_str().unwrap().to_owned())
+    };
+    let in_run = ["/run/attached", "/run/attached/c.csv", "/exp/own.csv", "/run/attached/net.py:build"];
+    assert_eq!(paths(settings.recorded()), ["attached", "attached/c.csv", "/exp/own.csv", "attached/net.py:build"]);
+    assert_eq!(paths(settings.for_run_in(Path::new("/run")).unwrap()), in_run);
+    let recorded = settings.experiment().unwrap().config_text;
+    assert_eq!(paths(Config::stored_at(Path::new("/run/config.toml"), &recorded).settings().unwrap()), in_run);
+    assert_eq!(paths(settings), ["/exp/own", "/exp/own/c.csv", "/exp/own.csv", "/exp/own/net.py:build"]);
 }
 
 #[test]
@@ -87,17 +111,18 @@ fn the_recorded_config_holds_the_defaults_and_loads_as_the_same_config() {
     for line in ["name = \"a\"", "steps = 5", "overcommit = 1.3", "cut_off = 0.7", "[server.yogi-oort]", "p = 0.5"] {
         assert!(text.lines().any(|own| own == line), "{line} is not in\n{text}");
     }
-    assert_eq!(Config::parse(Path::new("elsewhere/config.toml"), &text, &[]), Ok(config));
+    let again = Config::stored_at(Path::new("elsewhere/config.toml"), &text).settings().unwrap();
+    assert_eq!(Table::try_from(again), Table::try_from(config));
 }
 
 #[test]
 fn no_shipped_config_has_a_setting_without_effect() {
     let mut checked = 0;
-    for folder in ["configs", "configs/studies", "examples/python", "src"] {
+    for folder in ["configs", "configs/studies", "examples/python", "src/bin/fedclock"] {
         let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
         for path in entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("toml".as_ref()))
         {
-            let (_, choices) = Config::load_with_choices(&path, &[]).unwrap();
+            let (_, choices) = Config::load(&path).unwrap().settings_and_choices().unwrap();
             assert_eq!(choices.keys().find_map(|key| choices.unused.warning(key)), None, "{}", path.display());
             checked += 1;
         }

@@ -1,11 +1,11 @@
 //! Starts a run's learners on the nodes of the allocation that it is in.
 
-use super::grant;
 use super::step::Step;
-use crate::cli::{ComputeArgs, Device, spelling};
-use crate::device::{Finding, by_reason};
-use crate::learners::{arguments, listen};
-use crate::progress::{note, plural};
+use super::{Request, grant};
+use crate::device::{Device, Finding, by_reason};
+use crate::launch::{Launch, listen};
+use crate::log::note;
+use crate::text::plural;
 use fedclock_aggregator::{Experiment, Learners, folder_name};
 use fedclock_base::{Error, Result, cores};
 use fedclock_protocol::Token;
@@ -45,19 +45,19 @@ pub(crate) fn job_folder(name: &str) -> Result<PathBuf> {
     Ok(Path::new("runs").join(format!("{}-job-{}", folder_name(name), variable::<u64>("SLURM_JOB_ID")?)))
 }
 
-/// The hidden `node` command.
-pub(crate) fn describe_node(device: Device, settings: String) -> Result<()> {
+/// What this node offers a run with these learner `settings`, as the JSON that the hidden `node` command prints.
+pub fn describe_node(device: Device, settings: &str) -> Result<String> {
     let offer = Offer {
         aggregator: variable("SLURM_LAUNCH_NODE_IPADDR")?,
         cores: variable("SLURM_CPUS_ON_NODE").unwrap_or(usize::MAX).min(cores()),
-        finding: Finding::for_settings(device, &settings)?,
+        finding: Finding::for_settings(device, settings)?,
     };
-    crate::print(serde_json::to_string(&offer).expect("an offer holds only plain data"))
+    Ok(serde_json::to_string(&offer).expect("an offer holds only plain data"))
 }
 
 impl Node {
     fn survey(mut step: Step, device: Device, settings: &str) -> Result<Self> {
-        let answer = step.ask(&["node", "--device", &spelling(device), "--settings", settings])?;
+        let answer = step.ask(&["node", "--device", &device.to_string(), "--settings", settings])?;
         // A site's prologue may print lines of its own.
         match answer.lines().find_map(|line| serde_json::from_str(line).ok()) {
             Some(offer) => Ok(Self { step, offer }),
@@ -111,16 +111,18 @@ fn joint_finding(nodes: &[Node]) -> Finding {
     if nodes.iter().all(has_no_gpu) { Finding::Absent { cause } } else { Finding::Unusable { cause } }
 }
 
-pub(crate) fn learners(args: &ComputeArgs, experiment: &Experiment, verbose: u8) -> Result<Learners> {
-    let nodes = survey(args.device, &experiment.learner_settings)?;
-    joint_finding(&nodes).decide(args.device)?;
+/// Learners on the nodes of the allocation, each started by an `srun` of its own.
+pub(crate) fn learners(request: &Request, experiment: &Experiment, verbose: u8) -> Result<Learners> {
+    let nodes = survey(request.device, &experiment.learner_settings)?;
+    joint_finding(&nodes).decide(request.device)?;
 
+    // If the nodes reach this machine at different addresses, it must listen on all of its own.
     let first = nodes[0].offer.aggregator;
     let everywhere: IpAddr = if first.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let own = if nodes.iter().all(|node| node.offer.aggregator == first) { first } else { everywhere };
     let (listener, address) = listen(&SocketAddr::new(own, 0).to_string())?;
 
-    let places = places(&nodes, args.learners);
+    let places = places(&nodes, request.learners);
     let mut names: Vec<&str> = places.iter().map(|place| place.node.name()).collect();
     names.sort_unstable();
     names.dedup();
@@ -132,7 +134,8 @@ pub(crate) fn learners(args: &ComputeArgs, experiment: &Experiment, verbose: u8)
     let command = |&Place { node, gpu, threads }: &Place| {
         let mut srun = node.step.command()?;
         let address = SocketAddr::new(node.offer.aggregator, address.port());
-        srun.args(arguments(address, args.threads.unwrap_or(threads), gpu, verbose));
+        let launch = Launch { address, threads: request.threads.unwrap_or(threads), gpu };
+        srun.args(launch.arguments(verbose));
         Ok(srun)
     };
     Ok(Learners::new(listener, Token::random()?, places.iter().map(command).collect::<Result<_>>()?))

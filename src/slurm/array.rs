@@ -1,13 +1,11 @@
 //! Runs a comparison's runs as a job array. The array outlives the command, which finds it again by its name.
 
-use super::output;
-use crate::cli::{ComputeArgs, spelling};
+use super::{Request, output};
 use crate::device::explains_choice;
-use crate::learners::this_program;
-use crate::progress::{note, plural, printable, quoted};
-use fedclock_aggregator::Experiment;
+use crate::launch::this_program;
+use crate::log::note;
+use crate::text::{plural, printable, quoted};
 use fedclock_base::{Error, Result, digest};
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,19 +20,27 @@ const FAILED_QUESTIONS: u32 = 5;
 /// Slurm's default limit on the tasks of one array is 1,001.
 const MAX_TASKS: usize = 1000;
 
+/// One run of the array.
+pub(crate) struct Task {
+    /// The name of its folder within the comparison's.
+    pub(crate) folder: String,
+    /// The text of its config.
+    pub(crate) config: String,
+}
+
 pub(crate) struct Array {
     /// Holds the script, and each run's config and log.
     folder: PathBuf,
     name: String,
     /// Whether this command has queued any task.
-    submitted: Cell<bool>,
+    has_submitted: bool,
 }
 
 impl Array {
     pub(crate) fn of(comparison: &Path) -> Result<Self> {
         let folder = comparison.canonicalize().map_err(|cause| Error::in_file(comparison, cause))?.join("slurm");
         let name = format!("fedclock-{}", &digest(folder.as_os_str().as_encoded_bytes())[..10]);
-        Ok(Self { folder, name, submitted: Cell::new(false) })
+        Ok(Self { folder, name, has_submitted: false })
     }
 
     /// The output of the jobs that ran `run`.
@@ -42,35 +48,49 @@ impl Array {
         self.folder.join(format!("{run}.log"))
     }
 
-    /// Queues a task for each run, by its folder in the comparison.
-    pub(crate) fn submit(&self, runs: &[(&str, &Experiment)], compute: &ComputeArgs, options: &[String]) -> Result<()> {
-        let write = |name: &str, text: &str| {
-            let path = self.folder.join(name);
-            let written = std::fs::create_dir_all(&self.folder).and_then(|()| std::fs::write(&path, text));
-            written.map_err(|cause| Error::writing(&path, cause)).map(|()| path)
-        };
-        let mut flags = format!("--slurm --device {}", spelling(compute.device));
-        flags.extend(compute.learners.map(|count| format!(" --learners {count}")));
-        flags.extend(compute.threads.map(|count| format!(" --threads {count}")));
-        let program = quoted(&this_program()?);
-        for (number, runs) in (1..).zip(runs.chunks(MAX_TASKS)) {
-            let mut script = String::from("#!/bin/sh\ncase $SLURM_ARRAY_TASK_ID in\n");
-            for (task, &(run, experiment)) in runs.iter().enumerate() {
-                let config = write(&format!("{run}.toml"), &experiment.config_text)?;
-                let [config, out, log] =
-                    [config, self.folder.with_file_name(run), self.log(run)].map(|path| quoted(&path));
-                script += &format!("{task}) exec {program} run {config} {flags} --out {out} >>{log} 2>&1 ;;\n");
-            }
+    /// Queues the tasks, with these `options` for `sbatch`. Many tasks take several arrays of one name.
+    pub(crate) fn submit(&mut self, tasks: &[Task], request: &Request, options: &[String]) -> Result<()> {
+        for (number, tasks) in (1..).zip(tasks.chunks(MAX_TASKS)) {
+            let script = self.write(&format!("array-{number}.sh"), &self.script(tasks, request)?)?;
             let mut sbatch = Command::new("sbatch");
             sbatch.current_dir(&self.folder).args(["--parsable", "--requeue"]);
             // Slurm takes any other % in the path for a pattern too.
-            sbatch.arg(format!("--output={}/job-%A_%a.log", self.folder.display().to_string().replace('%', "%%")));
-            sbatch.arg(format!("--array=0-{}", runs.len() - 1)).args(options).arg(format!("--job-name={}", self.name));
-            let id = output(sbatch.arg(write(&format!("array-{number}.sh"), &(script + "esac\n"))?))?;
-            self.submitted.set(true);
-            note(format_args!("Submitted {} as the job array {}", plural(runs.len() as u64, "run"), id.trim()));
+            let log_folder = self.folder.display().to_string().replace('%', "%%");
+            sbatch.arg(format!("--output={log_folder}/job-%A_%a.log"));
+            sbatch.arg(format!("--array=0-{}", tasks.len() - 1));
+            sbatch.args(options);
+            // The name comes after the user's options, so that it wins.
+            sbatch.arg(format!("--job-name={}", self.name));
+            let id = output(sbatch.arg(script))?;
+            self.has_submitted = true;
+            note(format_args!("Submitted {} as the job array {}", plural(tasks.len() as u64, "run"), id.trim()));
         }
         Ok(())
+    }
+
+    /// Writes each task's config, and returns a shell script that runs the task whose number Slurm gives it.
+    fn script(&self, tasks: &[Task], request: &Request) -> Result<String> {
+        let program = quoted(&this_program()?);
+        let mut flags = format!("--slurm --device {}", request.device);
+        flags.extend(request.learners.map(|count| format!(" --learners {count}")));
+        flags.extend(request.threads.map(|count| format!(" --threads {count}")));
+        let mut script = String::from("#!/bin/sh\ncase $SLURM_ARRAY_TASK_ID in\n");
+        for (number, task) in tasks.iter().enumerate() {
+            let config = quoted(&self.write(&format!("{}.toml", task.folder), &task.config)?);
+            let out = quoted(&self.folder.with_file_name(&task.folder));
+            let log = quoted(&self.log(&task.folder));
+            script += &format!("{number}) exec {program} run {config} {flags} --out {out} >>{log} 2>&1 ;;\n");
+        }
+        Ok(script + "esac\n")
+    }
+
+    /// Writes a file in the array's folder, and returns its path.
+    fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.folder.join(name);
+        let unwritable = |cause| Error::writing(&path, cause);
+        std::fs::create_dir_all(&self.folder).map_err(unwritable)?;
+        std::fs::write(&path, text).map_err(unwritable)?;
+        Ok(path)
     }
 
     /// The jobs say in their logs why they left a GPU unused, and nobody reads the log of a run that succeeded.
@@ -86,20 +106,24 @@ impl Array {
 
     /// Returns once none of its tasks is in the queue.
     pub(crate) async fn wait(&self, cancel: &CancellationToken) -> Result<()> {
-        let (began, mut shown, mut failures) = (Instant::now(), 0, 0);
+        let began = Instant::now();
+        // How many tasks were left when the user last heard of them.
+        let mut shown = 0;
+        let mut failures = 0;
         loop {
             let mut squeue = Command::new("squeue");
             match output(squeue.args(["--noheader", "--array", "--all", "--format=%i", "--name", &self.name])) {
                 Ok(tasks) if tasks.trim().is_empty() => {
-                    if shown > 0 || self.submitted.get() {
+                    if shown > 0 || self.has_submitted {
                         self.repeat_device_notes();
                     }
                     return Ok(());
                 }
                 Ok(tasks) => {
                     let left = tasks.lines().count();
-                    if std::mem::replace(&mut shown, left) != left {
+                    if left != shown {
                         note(format_args!("{} queued or running", plural(left as u64, "run")));
+                        shown = left;
                     }
                     failures = 0;
                 }

@@ -5,11 +5,20 @@ mod array;
 mod grant;
 mod step;
 
-pub(crate) use allocation::{describe_node, job_folder, learners};
-pub(crate) use array::Array;
+pub use allocation::describe_node;
+pub(crate) use allocation::{job_folder, learners};
+pub(crate) use array::{Array, Task};
 
+use crate::device::Device;
 use fedclock_base::{Error, Result};
 use std::process::{Command, Output, Stdio};
+
+/// What the user asked of a run's learners. Where a count is missing, the allocation decides it.
+pub(crate) struct Request {
+    pub(crate) learners: Option<usize>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) device: Device,
+}
 
 /// What one of Slurm's commands prints. Its complaints go to the user as they are.
 fn output(command: &mut Command) -> Result<String> {

@@ -2,8 +2,8 @@
 
 use super::grant::Grant;
 use super::{printed, run};
-use crate::learners::this_program;
-use crate::progress::note;
+use crate::launch::this_program;
+use crate::log::note;
 use fedclock_base::Result;
 use std::process::Command;
 

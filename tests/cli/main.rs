@@ -2,12 +2,15 @@
 
 mod access;
 mod arrays;
+mod attached;
 mod bad_input;
 mod compare;
 mod datasets;
 mod devices;
+mod events;
 mod import;
 mod learners;
+mod library;
 mod passport;
 mod plot;
 mod process;

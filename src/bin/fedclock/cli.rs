@@ -1,6 +1,8 @@
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use fedclock_report::{Axis, Metric};
+//! The commands, and the arguments of those that run experiments. Each other command has its arguments beside its code.
+
+use crate::arguments::{ConfigArgs, count, device, percent};
+use clap::{ArgAction, Args, Parser, Subcommand};
+use fedclock::Device;
 use std::path::PathBuf;
 
 /// A fast, repeatable federated-learning simulator.
@@ -9,9 +11,19 @@ use std::path::PathBuf;
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) style: Style,
+}
+
+/// How any command reports.
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Style {
     /// Log what the learners do; twice, every round too
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub(crate) verbose: u8,
+    /// Print progress and results as lines of JSON, for the Python package
+    #[arg(long, global = true, hide = true)]
+    pub(crate) events: bool,
 }
 
 #[derive(Subcommand)]
@@ -42,8 +54,7 @@ pub(crate) enum Command {
     )]
     Compare(CompareArgs),
     /// Draw accuracy or loss against virtual time or rounds
-    #[command(after_help = "Example:\n  fedclock plot runs/random runs/oort --target 60 --out accuracy.svg")]
-    Plot(PlotArgs),
+    Plot(crate::plot::Args),
     /// Show how the data is divided among clients, before anything trains
     Data(crate::data::Args),
     /// Summarise a file of device capacity or availability, or convert it to CSV
@@ -61,15 +72,14 @@ pub(crate) enum Command {
     /// Print the completion script of a shell
     Completions(crate::completions::Args),
     /// Measure how fast this machine runs rounds
-    #[command(after_help = "Example:\n  fedclock bench --workloads mlp,lenet --learners 1,2")]
-    Bench(BenchArgs),
+    Bench(crate::bench::Args),
     /// Show what this machine can compute on, and why anything is missing
     #[command(after_help = "Example:\n  fedclock doctor")]
     Doctor,
     /// Tells `run --slurm` what this node offers.
     #[command(hide = true)]
     Node {
-        #[arg(long)]
+        #[arg(long, value_parser = device())]
         device: Device,
         /// The learners' settings, which decide what counts as a working GPU.
         #[arg(long)]
@@ -79,31 +89,11 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct ExperimentArgs {
-    /// The experiment, as a TOML file
-    pub(crate) config: PathBuf,
-    /// Change a setting; the value is TOML, or else a bare string
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub(crate) set: Vec<String>,
+    #[command(flatten)]
+    pub(crate) config: ConfigArgs,
     /// Where the results go [default: a folder under runs/]
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Device {
-    /// The GPUs if they work, or else the CPU
-    Auto,
-    Cpu,
-    Cuda,
-}
-
-/// A value as it is written on the command line.
-pub(crate) fn spelling(value: impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
-}
-
-pub(crate) fn count() -> RangedU64ValueParser<usize> {
-    (1..=1024).into()
 }
 
 #[derive(Args)]
@@ -126,7 +116,7 @@ pub(crate) struct ComputeArgs {
     #[arg(long, value_name = "N", value_parser = count())]
     pub(crate) threads: Option<usize>,
     /// What the learners compute on
-    #[arg(long, default_value = "auto")]
+    #[arg(long, default_value = "auto", value_parser = device())]
     pub(crate) device: Device,
     /// Serve a dashboard while it runs
     #[arg(long)]
@@ -217,7 +207,7 @@ pub(crate) struct LearnerArgs {
     #[arg(long, value_name = "N", value_parser = count())]
     pub(crate) threads: Option<usize>,
     /// What to compute on
-    #[arg(long, default_value = "auto")]
+    #[arg(long, default_value = "auto", value_parser = device())]
     pub(crate) device: Device,
     /// Which of the visible GPUs to use, from 0 [default: the first that works]
     #[arg(long, value_name = "INDEX")]
@@ -227,95 +217,31 @@ pub(crate) struct LearnerArgs {
     pub(crate) local: bool,
 }
 
-#[derive(Args)]
-pub(crate) struct PlotArgs {
-    /// Run directories, comparisons, or histories: training_perf.json, or Oort's training_perf
-    #[arg(required = true, value_name = "RUN_OR_HISTORY")]
-    pub(crate) inputs: Vec<PathBuf>,
-    /// The figure [default: plot.svg; none with --json]
-    #[arg(long, value_name = "FILE.svg|png|pdf")]
-    pub(crate) out: Option<PathBuf>,
-    /// Mark this top-1 accuracy, and say when each run reached it
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
-    pub(crate) target: Option<f64>,
-    /// What to draw
-    #[arg(long, default_value = "accuracy", value_parser = metric())]
-    pub(crate) metric: Metric,
-    /// What to draw it against
-    #[arg(long, default_value = "clock", value_parser = axis())]
-    pub(crate) axis: Axis,
-    /// Average each point with this many evaluations on either side
-    #[arg(long, value_name = "N", default_value = "0")]
-    pub(crate) smooth: u8,
-    /// Print the figures as JSON
-    #[arg(long)]
-    pub(crate) json: bool,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
 
-fn metric() -> impl TypedValueParser<Value = Metric> {
-    PossibleValuesParser::new(["accuracy", "loss"])
-        .map(|name| if name == "loss" { Metric::Loss } else { Metric::Accuracy })
-}
-
-fn axis() -> impl TypedValueParser<Value = Axis> {
-    PossibleValuesParser::new(["clock", "rounds"]).map(|name| if name == "rounds" { Axis::Rounds } else { Axis::Clock })
-}
-
-pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
-    let value = text.trim_end_matches('%').parse().ok();
-    value.filter(|value| (0.0..=100.0).contains(value)).ok_or("give a percentage from 0 to 100")
-}
-
-#[derive(Args)]
-pub(crate) struct BenchArgs {
-    /// The models to train
-    #[arg(long, value_delimiter = ',', default_value = "mlp,lenet,cnn")]
-    pub(crate) workloads: Vec<Workload>,
-    /// The kinds of round
-    #[arg(long, value_delimiter = ',', default_value = "sync,bounded,async")]
-    pub(crate) modes: Vec<Mode>,
-    /// The numbers of learners [default: 1, 2, 4 and so on, up to the cores or GPUs]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count())]
-    pub(crate) learners: Vec<usize>,
-    /// How often to run each case
-    #[arg(long, value_name = "N", default_value = "3", value_parser = count())]
-    pub(crate) trials: usize,
-    /// A trial times at least this many rounds, after one to warm up
-    #[arg(long, value_name = "N", default_value = "2", value_parser = count())]
-    pub(crate) rounds: usize,
-    /// A trial times rounds for at least this long
-    #[arg(long, default_value = "1", value_parser = seconds)]
-    pub(crate) seconds: f64,
-    /// What the learners compute on
-    #[arg(long, default_value = "auto")]
-    pub(crate) device: Device,
-    /// The folder of Fashion-MNIST [default: the usual places, or else noise of its shape]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) data: Option<PathBuf>,
-    /// Where the results go [default: a new folder under runs/]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) out: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Workload {
-    Mlp,
-    Lenet,
-    Cnn,
-    /// A convolutional model whose shapes are unlike any preset's
-    Odd,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Mode {
-    /// Every update is from its own round
-    Sync,
-    /// Updates are up to two rounds late
-    Bounded,
-    /// 200 clients work at all times, and updates are up to five steps late
-    Async,
-}
-
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=600.0).contains(value)).ok_or("give a number from 0 to 600")
+    #[test]
+    fn every_help_page_has_an_example_that_parses() {
+        let mut pages: Vec<_> = Cli::command().get_subcommands().map(|page| (String::new(), page.clone())).collect();
+        pages.retain(|(_, page)| !page.is_hide_set());
+        while let Some((parents, page)) = pages.pop() {
+            let name = format!("{parents}{} ", page.get_name());
+            let help = page.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let commands = help
+                .lines()
+                .filter(|line| line.starts_with("  "))
+                .flat_map(|line| line.split(['&', '|', '>', '(', ')', '#']));
+            let examples: Vec<_> =
+                commands.filter_map(|command| Some(&command[command.find("fedclock ")?..])).collect();
+            assert!(examples.iter().any(|line| format!("{line} ").starts_with(&format!("fedclock {name}"))), "{name}");
+            for line in examples {
+                Cli::command()
+                    .try_get_matches_from(shlex::split(line).unwrap())
+                    .unwrap_or_else(|error| panic!("{line}: {error}"));
+            }
+            pages.extend(page.get_subcommands().map(|child| (name.clone(), child.clone())));
+        }
+    }
 }

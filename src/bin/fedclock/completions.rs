@@ -1,7 +1,6 @@
 //! The `completions` command.
 
-use crate::cli::Cli;
-use clap::CommandFactory;
+use crate::output::print;
 use clap_complete::Shell;
 use fedclock_base::Result;
 
@@ -12,36 +11,8 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn execute(args: &Args) -> Result<()> {
+pub(crate) fn execute(args: &Args, mut command: clap::Command) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "fedclock", &mut script);
-    crate::print(String::from_utf8_lossy(&script).trim_end())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_help_page_has_an_example_that_parses() {
-        let mut pages: Vec<_> = Cli::command().get_subcommands().map(|page| (String::new(), page.clone())).collect();
-        pages.retain(|(_, page)| !page.is_hide_set());
-        while let Some((parents, page)) = pages.pop() {
-            let name = format!("{parents}{} ", page.get_name());
-            let help = page.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let commands = help
-                .lines()
-                .filter(|line| line.starts_with("  "))
-                .flat_map(|line| line.split(['&', '|', '>', '(', ')', '#']));
-            let examples: Vec<_> =
-                commands.filter_map(|command| Some(&command[command.find("fedclock ")?..])).collect();
-            assert!(examples.iter().any(|line| format!("{line} ").starts_with(&format!("fedclock {name}"))), "{name}");
-            for line in examples {
-                Cli::command()
-                    .try_get_matches_from(shlex::split(line).unwrap())
-                    .unwrap_or_else(|error| panic!("{line}: {error}"));
-            }
-            pages.extend(page.get_subcommands().map(|child| (name.clone(), child.clone())));
-        }
-    }
+    clap_complete::generate(args.shell, &mut command, "fedclock", &mut script);
+    print(String::from_utf8_lossy(&script).trim_end())
 }

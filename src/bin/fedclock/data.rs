@@ -1,8 +1,9 @@
 //! The `data` command.
 
-use crate::config::load_experiment;
-use crate::progress::{aligned, note, plural, printable};
-use fedclock_base::Result;
+use crate::arguments::ConfigArgs;
+use crate::output::{note, print};
+use fedclock::internal::{aligned, census, plural, printable};
+use fedclock_base::{Result, percentile};
 use fedclock_learner::Census;
 use fedclock_report::{Format, partition_svg};
 use serde::Serialize;
@@ -14,11 +15,8 @@ const LISTED_CLASSES: usize = 12;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedclock data configs/quickstart.toml --set data.clients=50 --out partition.png")]
 pub(crate) struct Args {
-    /// The experiment, as a TOML file
-    config: PathBuf,
-    /// Change a setting; the value is TOML, or else a bare string
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    config: ConfigArgs,
     /// The figure [default: partition.svg; none with --json]
     #[arg(long, value_name = "FILE.svg|png|pdf")]
     out: Option<PathBuf>,
@@ -30,11 +28,9 @@ pub(crate) struct Args {
 pub(crate) fn execute(args: &Args) -> Result<()> {
     let out = args.out.as_deref().or((!args.json).then_some(Path::new("partition.svg")));
     let format = out.map(Format::of).transpose()?;
-    let experiment = load_experiment(&args.config, &args.set)?;
-    let census = Census::take(&experiment.learner_settings)?;
-    experiment.warn_of(&census.unused);
-    let summary = Summary::new(&experiment.data_set, &census);
-    crate::print(if args.json { summary.json(&census) } else { summary.text(&census) })?;
+    let (source, census) = census(&args.config.load()?)?;
+    let summary = Summary::new(&source, &census);
+    print(if args.json { summary.json(&census) } else { summary.text(&census) })?;
     if let Some((out, format)) = out.zip(format) {
         format.save(&partition_svg(&census.sizes, &census.labels, &census.divergence, &census.classes), out)?;
         note(format_args!("Wrote {}", out.display()));
@@ -53,16 +49,17 @@ struct Spread {
 }
 
 impl Spread {
-    /// Percentiles are interpolated, as numpy's are.
+    /// `None` if there are no values.
     fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<f64> = values.collect();
-        values.sort_by(f64::total_cmp);
-        let last = values.len().checked_sub(1)?;
-        let [min, p10, p50, p90, max] = [0, 10, 50, 90, 100].map(|percent| {
-            let (below, rest) = (last * percent / 100, (last * percent % 100) as f64);
-            values[below] + (values[last.min(below + 1)] - values[below]) * rest / 100.0
-        });
-        Some(Self { min, p10, p50, p90, max, mean: values.iter().sum::<f64>() / values.len() as f64 })
+        let values: Vec<f64> = values.collect();
+        Some(Self {
+            min: percentile(&values, 0)?,
+            p10: percentile(&values, 10)?,
+            p50: percentile(&values, 50)?,
+            p90: percentile(&values, 90)?,
+            max: percentile(&values, 100)?,
+            mean: values.iter().sum::<f64>() / values.len() as f64,
+        })
     }
 }
 

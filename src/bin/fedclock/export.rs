@@ -1,6 +1,7 @@
 //! The `export` command.
 
-use crate::progress::{note, plural};
+use crate::output::{note, print};
+use fedclock::internal::plural;
 use fedclock_base::{Error, Result};
 use fedclock_python::PythonConfig;
 use fedclock_report::{Record, write_tensorboard};
@@ -58,7 +59,7 @@ fn tensorboard(dir: &Path, out: &Path) -> Result<()> {
         write_tensorboard(run, &out.join(run.file_name().filter(|_| run != dir).unwrap_or_default()))?;
     }
     note(format_args!("Exported {}. Give this folder to tensorboard --logdir:", plural(runs.len() as u64, "run")));
-    crate::print(out.display())
+    print(out.display())
 }
 
 fn wandb(Wandb { run: dir, project, entity, offline }: &Wandb) -> Result<()> {

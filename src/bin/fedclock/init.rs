@@ -1,5 +1,7 @@
 //! The `init` command.
 
+use crate::output::print;
+use fedclock::internal::quoted;
 use fedclock_base::{Error, Result};
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -20,5 +22,5 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
         _ => Error::in_file(&path, cause),
     })?;
     file.write_all(include_bytes!("starter.toml")).map_err(|cause| Error::writing(&path, cause))?;
-    crate::print(format_args!("Wrote {}. Run it with: fedclock run {}", path.display(), crate::progress::quoted(&path)))
+    print(format_args!("Wrote {}. Run it with: fedclock run {}", path.display(), quoted(&path)))
 }

@@ -1,8 +1,7 @@
 //! The `passport` command.
 
-use crate::config::Config;
-use fedclock_base::Result;
-use fedclock_report::Passport;
+use crate::output::print;
+use fedclock::Result;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -16,14 +15,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args) -> Result<()> {
-    let mut passport = Passport::read(&args.run)?;
-    // A Rust program's run may have a config that this command cannot run, such as one that names its own policy.
-    if let Ok((_, choices)) = Config::load_with_choices(&args.run.join("config.toml"), &[]) {
-        passport = passport.with_unused(choices.unused.clone(), choices.keys());
-    }
+    let passport = fedclock::internal::passport(&args.run)?;
     if args.json {
-        crate::print(serde_json::to_string_pretty(&passport).expect("a passport holds only plain data"))
+        print(serde_json::to_string_pretty(&passport).expect("a passport holds only plain data"))
     } else {
-        crate::print(passport.markdown())
+        print(passport.markdown())
     }
 }

@@ -1,6 +1,7 @@
 //! The `profiles` command.
 
-use crate::progress::{aligned, note, plural};
+use crate::output::{note, print};
+use fedclock::internal::{aligned, plural};
 use fedclock_base::{Error, Result, VirtualTime};
 use fedclock_profiles::{Percentiles, ProfileFile, Summary};
 use std::fs::File;
@@ -31,9 +32,9 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
     }
     let summary = file.summary();
     if args.json {
-        return crate::print(serde_json::to_string_pretty(&summary).expect("a summary holds only plain data"));
+        return print(serde_json::to_string_pretty(&summary).expect("a summary holds only plain data"));
     }
-    crate::print(text(&summary))
+    print(text(&summary))
 }
 
 fn check_out(out: &Path, file: &Path) -> Result<()> {

@@ -1,13 +1,14 @@
 //! The `view` command, and the same dashboard beside a run. It only ever reads the run's files.
 
-use crate::progress::note;
-use crate::runtime::{block_on, on_signal};
+use crate::output::{note, print};
+use crate::signals::on_signal;
 use axum::Router;
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderValue, StatusCode, header, uri::Authority};
 use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use fedclock::internal::block_on;
 use fedclock_base::{Error, Result};
 use fedclock_report::{Board, Choice};
 use std::io::{ErrorKind, IsTerminal};
@@ -44,7 +45,7 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
         let stop = on_signal()?;
         note(format_args!("Serving {} at {address} until Ctrl-C", args.path.display()));
         if !std::io::stdout().is_terminal() {
-            crate::print(address)?;
+            print(address)?;
         }
         serve(listener, board, stop).await
     })
@@ -57,7 +58,9 @@ pub(crate) struct Dashboard {
 
 /// Serves `dir` from a thread of its own, which nothing ever waits for.
 pub(crate) fn spawn(dir: &Path) -> Result<Dashboard> {
-    let ((listener, address), board, stop) = (listen(PORT)?, Board::new(dir), CancellationToken::new());
+    let (listener, address) = listen(PORT)?;
+    let board = Board::new(dir);
+    let stop = CancellationToken::new();
     let dashboard = Dashboard { _stop: stop.clone().drop_guard() };
     let work = || block_on(serve(listener, board, stop)).unwrap_or_else(|error| tracing::warn!("{error}"));
     std::thread::Builder::new().name("dashboard".into()).spawn(work).map_err(failed)?;

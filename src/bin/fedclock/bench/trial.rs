@@ -1,15 +1,17 @@
 //! One timed run of one case.
 
-use crate::cli::{Mode, Workload, spelling};
-use crate::config::Config;
-use fedclock_aggregator::{Destination, Event, Progress, Stop};
-use fedclock_base::{Error, Result};
+use crate::arguments::spelling;
+use clap::ValueEnum;
+use fedclock::internal::{Placement, plural};
+use fedclock::{CancellationToken, Config, Device, Error, Event, Options, Progress, Result, Stop};
+use fedclock_base::percentile;
 use serde::Serialize;
 use std::path::Path;
-use tokio_util::sync::CancellationToken;
+use tempfile::TempDir;
 
 /// 100 of 600 clients a round, each with 100 images, take five plain SGD steps of batch 20.
 const WORKLOAD: &str = "
+name = 'bench'
 rounds = 1000000
 data = { source = 'fashion-mnist', clients = 600 }
 client = { steps = 5, batch_size = 20, learning_rate = 0.05 }
@@ -18,12 +20,31 @@ eval.every = 1000000
 ";
 const SAMPLES_AN_UPDATE: f64 = 100.0;
 /// Shapes that fill no vector and no tile evenly.
-const ODD_LAYERS: &str = "model.layers=[
+const ODD_LAYERS: &str = "[
     { type = 'conv2d', channels = 11, kernel = 3 }, { type = 'relu' },
     { type = 'conv2d', channels = 21, kernel = 4, stride = 2, padding = 1 }, { type = 'relu' },
     { type = 'avg_pool', size = 3, stride = 2 }, { type = 'flatten' },
     { type = 'linear', features = 77 }, { type = 'relu' }, { type = 'linear', features = 10 },
 ]";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Workload {
+    Mlp,
+    Lenet,
+    Cnn,
+    /// A convolutional model whose shapes are unlike any preset's
+    Odd,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Mode {
+    /// Every update is from its own round
+    Sync,
+    /// Updates are up to two rounds late
+    Bounded,
+    /// 200 clients work at all times, and updates are up to five steps late
+    Async,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Case {
@@ -35,10 +56,11 @@ pub(super) struct Case {
 /// What all trials share.
 pub(super) struct Setup<'a> {
     pub(super) data: &'a Path,
-    pub(super) gpus: &'a [usize],
-    /// A trial measures at least this many rounds and this long.
-    pub(super) rounds: usize,
-    pub(super) seconds: f64,
+    pub(super) device: Device,
+    /// A trial times at least this many rounds.
+    pub(super) min_rounds: usize,
+    /// A trial times rounds for at least this long.
+    pub(super) min_seconds: f64,
 }
 
 /// A row of `trials.csv`. Seconds and bytes are for one round.
@@ -59,89 +81,102 @@ pub(super) struct Trial {
     pub(super) device: String,
 }
 
-/// The smallest value that `share` of them are at or under; for a half of an even number, the middle two's mean.
-pub(super) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    let at = ((share * values.len() as f64).ceil() as usize).max(1) - 1;
-    if share == 0.5 { (values[at] + values[values.len() / 2]) / 2.0 } else { values[at] }
+/// What a trial has seen of its run.
+#[derive(Default)]
+struct Observed {
+    device: String,
+    /// The updates of the first round, which warms the learners up and is not timed.
+    warm_up_updates: u64,
+    timed: Vec<Progress>,
+}
+
+impl Observed {
+    fn record(&mut self, event: Event) {
+        match event {
+            Event::RunStarted { device, .. } => self.device = device.to_owned(),
+            Event::Round { progress, .. } if progress.round == 1 => self.warm_up_updates = progress.tally.aggregated,
+            Event::Round { progress, .. } if progress.round > 1 => self.timed.push(progress.clone()),
+            _ => {}
+        }
+    }
+
+    fn is_enough(&self, setup: &Setup) -> bool {
+        let seconds: f64 = self.timed.iter().map(|round| round.timing.wall_s()).sum();
+        self.timed.len() >= setup.min_rounds && seconds >= setup.min_seconds
+    }
+
+    /// A percentile of the figures that `figures` takes from each timed round.
+    fn percentile(&self, percent: usize, figures: impl Fn(&Progress) -> Vec<f64>) -> f64 {
+        let all: Vec<f64> = self.timed.iter().flat_map(figures).collect();
+        percentile(&all, percent).expect("a round is timed, and every round moves a model")
+    }
+}
+
+pub(super) fn scratch() -> Result<TempDir> {
+    tempfile::tempdir().map_err(|cause| Error::writing(&std::env::temp_dir(), cause))
 }
 
 impl Case {
     pub(super) fn label(&self) -> String {
-        format!(
-            "{}, {}, {}",
-            spelling(self.workload),
-            spelling(self.mode),
-            crate::progress::plural(self.learners as u64, "learner")
-        )
+        format!("{}, {}, {}", spelling(self.workload), spelling(self.mode), plural(self.learners as u64, "learner"))
     }
 
-    /// Runs it with fresh learner processes. The first round warms them up and is not counted.
-    pub(super) async fn measure(&self, trial: usize, setup: &Setup<'_>, cancel: &CancellationToken) -> Result<Trial> {
-        let model = if self.workload == Workload::Odd {
-            ODD_LAYERS.into()
-        } else {
-            format!("model.preset={}", spelling(self.workload))
+    fn config(&self, data: &Path) -> Config {
+        let config = Config::from_toml(WORKLOAD).set("data.path", data.display());
+        let config = match self.workload {
+            Workload::Odd => config.set("model.layers", ODD_LAYERS),
+            preset => config.set("model.preset", spelling(preset)),
         };
-        let mode = match self.mode {
-            Mode::Sync => "round.overcommit=1",
-            Mode::Bounded => "round.staleness=2",
-            Mode::Async => "round.mode=async",
-        };
-        let sets = [model, mode.into(), format!("data.path={}", setup.data.display())];
-        let experiment = Config::parse(Path::new("bench"), WORKLOAD, &sets)?.experiment()?;
-        let folder = super::scratch()?;
+        match self.mode {
+            Mode::Sync => config.set("round.overcommit", 1),
+            Mode::Bounded => config.set("round.staleness", 2),
+            Mode::Async => config.set("round.mode", "async"),
+        }
+    }
 
-        let (enough, mut device, mut rounds) = (cancel.child_token(), String::new(), Vec::<Progress>::new());
-        let observe = |event: Event| match event {
-            Event::Started { summary, .. } => device.clone_from(&summary.device),
-            Event::Round(progress) if progress.round > 0 => {
-                rounds.push(progress.clone());
-                if rounds.len() > setup.rounds
-                    && rounds[1..].iter().map(|round| round.timing.wall_s()).sum::<f64>() >= setup.seconds
-                {
+    /// Runs it with fresh learner processes, until enough rounds have been timed.
+    pub(super) fn measure(&self, trial: usize, setup: &Setup, cancel: &CancellationToken) -> Result<Trial> {
+        let folder = scratch()?;
+        let enough = cancel.child_token();
+        let mut observed = Observed::default();
+        let options = Options::new()
+            .out(folder.path())
+            .learners(self.learners)
+            .device(setup.device)
+            .placement(Placement::Processes { verbose: 0 })
+            .cancel_on(enough.clone())
+            .on_event(|event| {
+                observed.record(event);
+                if observed.is_enough(setup) {
                     enough.cancel();
                 }
-            }
-            _ => {}
-        };
-        let learners = crate::learners::local(Some(self.learners), None, setup.gpus, 0)?;
-        let destination = Destination::Exactly(folder.path().into());
-        let stop = fedclock_aggregator::run(&experiment, learners, &destination, &enough, observe).await?.stop;
-        if stop != Stop::Cancelled || cancel.is_cancelled() {
-            return Err(Error::Run(format!("the trial of {}: {}", self.label(), stop.reason())));
+            });
+        let run = fedclock::run(&self.config(setup.data), options)?;
+        if run.stop != Stop::Cancelled || cancel.is_cancelled() {
+            return Err(Error::Run(format!("the trial of {}: {}", self.label(), run.stop.reason())));
         }
+        Ok(self.row(trial, observed))
+    }
 
-        let timed = &rounds[1..];
-        let round_s = quantile(timed.iter().map(|round| round.timing.wall_s()), 0.5);
-        let updates = (rounds[timed.len()].tally.aggregated - rounds[0].tally.aggregated) as f64 / timed.len() as f64;
-        let traffic = || timed.iter().map(|round| &round.traffic);
-        Ok(Trial {
+    fn row(&self, trial: usize, observed: Observed) -> Trial {
+        let rounds = observed.timed.len();
+        let round_s = observed.percentile(50, |round| vec![round.timing.wall_s()]);
+        let updates = observed.timed[rounds - 1].tally.aggregated - observed.warm_up_updates;
+        let updates_per_s = updates as f64 / rounds as f64 / round_s;
+        let bytes = |round: &Progress| vec![(round.traffic.bytes_sent + round.traffic.bytes_received) as f64];
+        Trial {
             workload: spelling(self.workload),
             mode: spelling(self.mode),
             learners: self.learners,
-            rounds: timed.len(),
-            updates_per_s: updates / round_s,
-            samples_per_s: SAMPLES_AN_UPDATE * updates / round_s,
-            push_p95_s: quantile(traffic().flat_map(|traffic| &traffic.pushes_s).copied(), 0.95),
-            pull_p95_s: quantile(traffic().flat_map(|traffic| &traffic.pulls_s).copied(), 0.95),
-            wire_bytes: quantile(traffic().map(|traffic| (traffic.bytes_sent + traffic.bytes_received) as f64), 0.5),
             trial,
+            rounds,
             round_s,
-            device,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn quantiles_match_worked_cases() {
-        let of = |count: u32, share| super::quantile((1..=count).rev().map(f64::from), share);
-        assert_eq!(
-            [of(1, 0.95), of(40, 0.95), of(3, 0.5), of(4, 0.5), of(4, 0.0), of(4, 1.0)],
-            [1.0, 38.0, 2.0, 2.5, 1.0, 4.0]
-        );
+            updates_per_s,
+            samples_per_s: SAMPLES_AN_UPDATE * updates_per_s,
+            push_p95_s: observed.percentile(95, |round| round.traffic.pushes_s.clone()),
+            pull_p95_s: observed.percentile(95, |round| round.traffic.pulls_s.clone()),
+            wire_bytes: observed.percentile(50, bytes),
+            device: observed.device,
+        }
     }
 }

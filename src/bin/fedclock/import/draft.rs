@@ -4,8 +4,8 @@
 
 use super::job::Job;
 use super::system::System;
-use crate::config::Config;
-use crate::progress::printable;
+use fedclock::Config;
+use fedclock::internal::printable;
 use std::path::Path;
 use toml::Value;
 
@@ -96,7 +96,7 @@ impl Draft {
             table => format!("{table}.{setting}={value}"),
         };
         self.sets.push(set.clone());
-        if let Err(error) = Config::parse(Path::new("job"), "data.source = 'synthetic'", &self.sets) {
+        if let Err(error) = Config::from_toml("data.source = 'synthetic'").with_changes(&self.sets).check() {
             self.sets.pop();
             return Err(error.to_string().replace(&format!("--set {set}: "), ""));
         }

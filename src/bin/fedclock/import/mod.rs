@@ -11,8 +11,9 @@ mod values;
 mod variables;
 mod yaml;
 
-use crate::progress::{note, plural};
+use crate::output::{note, print};
 use draft::{Draft, Remark};
+use fedclock::internal::plural;
 use fedclock_base::{Error, Result, read_text};
 use job::Job;
 use std::path::PathBuf;
@@ -38,7 +39,7 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
     let mut draft = Draft::new(job, system);
     translate::translate(&mut draft);
     leftovers::list(&mut draft);
-    crate::print(draft.config(&args.job).trim_end())?;
+    print(draft.config(&args.job).trim_end())?;
 
     let remarks = draft.remarks();
     remarks.iter().for_each(note);

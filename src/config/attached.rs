@@ -1,0 +1,117 @@
+//! The folder that a config's `attach` names. Each run gets a copy and reads those files from there, so the run can be
+//! resumed and verified wherever it is moved, and after the original has gone.
+
+use fedclock_base::{Error, Result, digest, digest_file};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
+
+/// The name of the copy in a run's folder.
+pub(super) const FOLDER: &str = "attached";
+/// Python leaves compiled files in such folders when it imports a module. They are no input.
+const PYTHON_CACHE: &str = "__pycache__";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Attached<'a> {
+    folder: &'a Path,
+}
+
+impl<'a> Attached<'a> {
+    pub(super) fn new(folder: &'a Path) -> Self {
+        Self { folder }
+    }
+
+    /// Where the run in `dir` keeps its copy.
+    pub(crate) fn copy_in(dir: &Path) -> PathBuf {
+        dir.join(FOLDER)
+    }
+
+    /// Refuses a folder that is missing, or that holds `out`, the place of the results. Each run would then get a copy
+    /// of the runs before it.
+    pub(crate) fn check(self, out: &Path) -> Result<()> {
+        if !self.folder.is_dir() {
+            return Err(Error::in_file(self.folder, "attach must name a folder, and there is no such folder"));
+        }
+        let folder = self.folder.canonicalize().map_err(|cause| Error::in_file(self.folder, cause))?;
+        let out = std::path::absolute(out).map_err(|cause| Error::in_file(out, cause))?;
+        let existing_part = out.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+        if existing_part.is_some_and(|part| part.starts_with(folder)) {
+            let problem =
+                "the results would go inside this attached folder; attach a smaller one, or give another --out";
+            return Err(Error::in_file(self.folder, problem));
+        }
+        Ok(())
+    }
+
+    /// Gives the run in `dir` its copy, unless the same copy is there already.
+    pub(crate) fn copy_to(self, dir: &Path) -> Result<()> {
+        let copy = Self::copy_in(dir);
+        if copy.exists() {
+            if copy.is_dir() && Attached::new(&copy).digests()? == self.digests()? {
+                return Ok(());
+            }
+            let problem = format!("a run would overwrite this folder's {FOLDER}; for a new run, give another --out");
+            return Err(Error::in_file(dir, problem));
+        }
+        // The copy gets its name only when it is whole, so a crash never leaves a part of one.
+        let unwritable = |cause| Error::writing(&copy, cause);
+        fs::create_dir_all(dir).map_err(unwritable)?;
+        let scratch = tempfile::tempdir_in(dir).map_err(unwritable)?;
+        let partial = scratch.path().join(FOLDER);
+        fs::create_dir(&partial).map_err(unwritable)?;
+        for file in self.files()? {
+            let target = partial.join(&file);
+            fs::create_dir_all(target.parent().expect("a file is in a folder")).map_err(unwritable)?;
+            let original = self.folder.join(&file);
+            let uncopied = |cause| Error::Run(format!("cannot copy {} to the run: {cause}", original.display()));
+            fs::copy(&original, &target).map_err(uncopied)?;
+        }
+        fs::rename(&partial, &copy).map_err(unwritable)
+    }
+
+    /// A file of which the run in `dir` has another version. A file that only one of the two has does not count, since
+    /// a comparison may gain or lose a variant, and that variant's file with it.
+    pub(crate) fn changed_since(self, dir: &Path) -> Result<Option<PathBuf>> {
+        let copy = Self::copy_in(dir);
+        if !copy.is_dir() || copy.canonicalize().ok() == self.folder.canonicalize().ok() {
+            return Ok(None);
+        }
+        let stored = Attached::new(&copy).digests()?;
+        for (file, digest) in self.digests()? {
+            if stored.get(&file).is_some_and(|earlier| *earlier != digest) {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One digest of the names and contents of all the files.
+    pub(crate) fn digest(self) -> Result<String> {
+        let lines = self.digests()?.into_iter().map(|(file, digest)| format!("{digest} {}\n", file.display()));
+        Ok(digest(lines.collect::<String>().as_bytes()))
+    }
+
+    fn digests(self) -> Result<BTreeMap<PathBuf, String>> {
+        let mut digests = BTreeMap::new();
+        for file in self.files()? {
+            let path = self.folder.join(&file);
+            digests.insert(file, digest_file(&path).map_err(|cause| Error::in_file(&path, cause))?);
+        }
+        Ok(digests)
+    }
+
+    /// The files in the folder and below it, by their paths within it.
+    fn files(self) -> Result<Vec<PathBuf>> {
+        let walk = WalkDir::new(self.folder).follow_links(true).into_iter();
+        let mut files = Vec::new();
+        for entry in walk.filter_entry(|entry| entry.file_name() != PYTHON_CACHE) {
+            let entry = entry.map_err(|cause| Error::in_file(self.folder, cause))?;
+            if entry.file_type().is_file() {
+                let inner = entry.path().strip_prefix(self.folder).expect("a walk stays in its folder");
+                files.push(inner.to_owned());
+            }
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,236 @@
+//! An experiment's config: its TOML text, the changes made to it, and any policy that a Rust program brings.
+//!
+//! A [`Config`] is what the user wrote. Checking it gives [`Settings`], in which every default is filled in, and
+//! [`Choices`], which remembers the keys that the user chose.
+
+mod attached;
+mod choices;
+mod explain;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use attached::Attached;
+pub(crate) use choices::Choices;
+pub(crate) use settings::Settings;
+
+use crate::log;
+use fedclock_aggregator::{OwnPolicy, Resumable};
+use fedclock_base::{Error, Invalid, Result, read_text};
+use fedclock_learner::Census;
+use fedclock_report::Passport;
+use fedclock_sampler::{Client, Sampler, SamplerConfig};
+use source::Source;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use toml::Table;
+
+/// The name of the config in a run's folder.
+const STORED_CONFIG: &str = "config.toml";
+
+/// An experiment: the text of a TOML config, and changes to it. `docs/config.md` lists the keys.
+///
+/// The settings are checked together when the config is used, since one change may be valid only beside the next.
+/// [`Config::check`] does that at once.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    /// `None` for text that came from no file.
+    file: Option<PathBuf>,
+    text: String,
+    /// Each is `KEY=VALUE`, as `--set` takes it. A later one wins.
+    changes: Vec<String>,
+    own_policies: Vec<OwnPolicy>,
+}
+
+impl Config {
+    /// The largest config that is read.
+    #[doc(hidden)]
+    pub const LIMIT_MIB: u64 = 1;
+
+    /// Reads a config file. Relative paths in it start at the file's folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (text, _) = read_text(path, Self::LIMIT_MIB)?;
+        Ok(Self::stored_at(path, &text))
+    }
+
+    /// A config from its text. Relative paths in it start at the working directory, and its default name is
+    /// `experiment`.
+    pub fn from_toml(text: impl Into<String>) -> Self {
+        Self { file: None, text: text.into(), changes: Vec::new(), own_policies: Vec::new() }
+    }
+
+    /// The config that the run in `dir` has stored, with which to [`resume`](crate::resume()) or repeat it.
+    pub fn of_run(dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref();
+        if !Resumable::exists(dir) {
+            // Its refusal says what the folder is instead, such as a comparison.
+            Resumable::open(dir)?;
+        }
+        Self::load(dir.join(STORED_CONFIG))
+    }
+
+    /// Changes a setting, as `--set` does: `key` is dotted, and `value` is read as TOML, or else as a bare string.
+    /// A relative path starts at the working directory.
+    ///
+    /// ```
+    /// let config = fedclock::Config::from_toml("data.source = 'synthetic'")
+    ///     .set("client.learning_rate", 0.05)
+    ///     .set("sampler.policy", "oort")
+    ///     .set("client.decay", "{ every = 5 }");
+    /// assert!(config.check().is_ok());
+    /// assert!(config.set("sampler.policy", "ort").check().is_err());
+    /// ```
+    pub fn set(self, key: &str, value: impl Display) -> Self {
+        self.with_changes(&[format!("{key}={value}")])
+    }
+
+    /// As [`Self::set`], for changes that are written as `KEY=VALUE` already.
+    #[doc(hidden)]
+    pub fn with_changes(mut self, changes: &[String]) -> Self {
+        self.changes.extend_from_slice(changes);
+        self
+    }
+
+    /// Adds a sampling policy of your own, and chooses it. `build` makes the policy for the clients of each run, and
+    /// may capture its settings.
+    ///
+    /// `name` becomes a value of `sampler.policy`, so a [`Study`](crate::Study) can vary between this policy, others of
+    /// yours and the built-in ones. A run records the name, but cannot see what `build` captured. Put those settings
+    /// in the name, so that a resume or a comparison refuses to mix two versions.
+    pub fn policy<S: Sampler + 'static>(
+        mut self,
+        name: &str,
+        build: impl Fn(&[Client]) -> S + Send + Sync + 'static,
+    ) -> Self {
+        self.own_policies.retain(|earlier| earlier.name() != name);
+        self.own_policies.push(OwnPolicy::capturing(name, move |clients| Box::new(build(clients))));
+        self.set("sampler.policy", toml::Value::from(name))
+    }
+
+    /// Fails on an unknown key or an impossible value, with the line or the change that gave it. It loads no data.
+    pub fn check(&self) -> Result<()> {
+        self.settings().map(drop)
+    }
+
+    /// The checked settings. It warns of nothing, which suits a config that is read again.
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let (settings, _) = self.settings_and_choices()?;
+        Ok(settings)
+    }
+
+    /// The checked settings, after a warning for each of the user's settings that has no effect.
+    pub(crate) fn settings_with_warnings(&self) -> Result<Settings> {
+        let (mut settings, choices) = self.settings_and_choices()?;
+        settings.chosen_keys = choices.warn_of_unused();
+        Ok(settings)
+    }
+
+    pub(crate) fn settings_and_choices(&self) -> Result<(Settings, Choices)> {
+        let (source, written) = Source::parse(self.file.as_deref(), &self.text, &self.changes)?;
+        let settings = self.read_settings(&source, written.clone())?;
+        let choices = Choices::new(&settings, &written, source.set_keys(&written), source.replaced(&written));
+        Ok((settings, choices))
+    }
+
+    fn read_settings(&self, source: &Source, mut written: Table) -> Result<Settings> {
+        let blame = |invalid: Invalid| source.blame(&invalid);
+        check_python_policy_is_chosen(&written).map_err(blame)?;
+        let own_policy = self.take_own_policy(&mut written)?;
+        let typed = serde_path_to_error::deserialize::<_, Settings>(written);
+        let mut settings = typed.map_err(|error| blame(self.explain(&error)))?;
+        settings.own_policy = own_policy;
+        settings.validate().map_err(blame)?;
+        settings.make_paths_absolute(|key, path| source.absolute(key, path))?;
+        settings.fill_defaults(&source.default_name());
+        Ok(settings)
+    }
+
+    fn explain(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> Invalid {
+        let mut invalid = explain::explain(error, &self.own_policies);
+        let is_of_a_run = self.file.as_deref().and_then(Path::parent).is_some_and(Resumable::exists);
+        if is_of_a_run && invalid.key == "sampler.policy" {
+            invalid.problem += ". If a Rust program brought this policy, the run needs one with a policy of that name";
+        }
+        invalid
+    }
+
+    /// If `sampler.policy` names one of the program's own policies, this returns that policy and removes the key, whose
+    /// type knows only the built-in names.
+    fn take_own_policy(&self, written: &mut Table) -> Result<Option<OwnPolicy>> {
+        if let Some(clash) = self.own_policies.iter().find(|policy| SamplerConfig::is_built_in(policy.name())) {
+            return Err(Error::Input(format!("{:?} is a built-in policy; give yours another name", clash.name())));
+        }
+        let Some(sampler) = written.get_mut("sampler").and_then(toml::Value::as_table_mut) else { return Ok(None) };
+        let chosen = sampler.get("policy").and_then(toml::Value::as_str);
+        let own_policy = self.own_policies.iter().find(|policy| Some(policy.name()) == chosen);
+        if own_policy.is_some() {
+            sampler.remove("policy");
+        }
+        Ok(own_policy.cloned())
+    }
+
+    /// A config whose `text` belongs at `path`, whether or not the file there still holds it.
+    fn stored_at(path: &Path, text: &str) -> Self {
+        Self { file: Some(path.to_owned()), ..Self::from_toml(text) }
+    }
+
+    /// The config that the run in `dir` stored, or `text` in the place of that file. It may name the Rust policy that
+    /// `wanted` has.
+    pub(crate) fn stored_in(dir: &Path, text: Option<&str>, wanted: &Settings) -> Result<Self> {
+        let path = dir.join(STORED_CONFIG);
+        let stored = match text {
+            Some(text) => Self::stored_at(&path, text),
+            None => Self::load(&path)?,
+        };
+        Ok(Self { own_policies: Vec::from_iter(wanted.own_policy.clone()), ..stored })
+    }
+
+    /// Whether this is [`Self::of_run`] of `dir`, with no change.
+    pub(crate) fn is_stored_in(&self, dir: &Path) -> bool {
+        self.changes.is_empty() && self.file == Some(dir.join(STORED_CONFIG))
+    }
+
+    /// The config of one variant of a comparison. A change of a whole table replaces all that was in it, so all changes
+    /// are put in order from the widest key to the narrowest.
+    pub(crate) fn variant(&self, changes: &[String]) -> Self {
+        let mut variant = self.clone().with_changes(changes);
+        variant.changes.sort_by_key(|change| {
+            let key = change.split('=').next().unwrap_or_default();
+            key.matches('.').count()
+        });
+        variant
+    }
+}
+
+/// A file may keep `sampler.python` beside a named policy, for a comparison. Beside the default policy it is an
+/// oversight.
+fn check_python_policy_is_chosen(written: &Table) -> Result<(), Invalid> {
+    match written.get("sampler") {
+        Some(sampler) if sampler.get("python").is_some() && sampler.get("policy").is_none() => {
+            Err(Invalid::new("sampler.python", "has no use without sampler.policy; set that to \"python\""))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Loads the data and counts who holds what. Returns the name of the data's source, and the counts.
+pub fn census(config: &Config) -> Result<(String, Census)> {
+    log::ensure_subscriber();
+    let experiment = config.settings_with_warnings()?.experiment()?;
+    let census = Census::take(&experiment.learner_settings)?;
+    experiment.warn_of(&census.unused);
+    Ok((experiment.data_set, census))
+}
+
+/// The record of the run in `dir`, without the settings that had no effect.
+pub fn passport(dir: &Path) -> Result<Passport> {
+    let passport = Passport::read(dir)?;
+    match Config::load(dir.join(STORED_CONFIG)).and_then(|config| config.settings_and_choices()) {
+        Ok((_, choices)) => Ok(passport.with_unused(choices.unused.clone(), choices.keys())),
+        // A Rust program's run may name a policy that only that program has.
+        Err(_) => Ok(passport),
+    }
+}
