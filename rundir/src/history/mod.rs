@@ -106,9 +106,12 @@ impl History {
         let file = find_history(path)?;
         let mut history = Self::read_file(&file)?;
         history.points.sort_by_key(|point| point.evaluation.round);
-        for Evaluation { round, clock, top_1, .. } in history.evaluations() {
-            if !(0.0..=CLOCK_LIMIT_S).contains(&clock) || top_1 < 0.0 || top_1 > 100.0 {
-                return Err(Error::in_file(&file, format!("round {round} has an impossible clock or top_1")));
+        for evaluation in history.evaluations() {
+            let is_possible = (0.0..=CLOCK_LIMIT_S).contains(&evaluation.clock)
+                && evaluation.accuracy().is_none_or(|top_1| (0.0..=100.0).contains(&top_1));
+            if !is_possible {
+                let problem = format!("round {} has an impossible clock or top_1", evaluation.round);
+                return Err(Error::in_file(&file, problem));
             }
         }
         Ok(history)
