@@ -79,7 +79,8 @@ pub(crate) struct Activity {
 
 impl Activity {
     pub(crate) fn read(dir: &Path) -> Result<Self> {
-        let (mut activity, mut clients) = (Self::default(), Vec::new());
+        let mut activity = Self::default();
+        let mut clients = Vec::new();
         scan_as(&dir.join(ROUNDS), |row| activity.rounds.push(row))?;
         scan_as(&dir.join(CLIENTS), |row: ClientRow| {
             clients.extend(row.duration.map(|duration| (duration, row.client)))

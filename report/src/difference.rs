@@ -57,9 +57,11 @@ pub fn differences(stored: &Path, record: &Record, fresh: &Path) -> Result<Vec<V
 }
 
 fn same_bytes(old: &Path, new: &Path) -> std::io::Result<bool> {
-    let (mut old, mut new) = (BufReader::new(File::open(old)?), BufReader::new(File::open(new)?));
+    let mut old = BufReader::new(File::open(old)?);
+    let mut new = BufReader::new(File::open(new)?);
     loop {
-        let (a, b) = (old.fill_buf()?, new.fill_buf()?);
+        let a = old.fill_buf()?;
+        let b = new.fill_buf()?;
         let length = a.len().min(b.len());
         if length == 0 || a[..length] != b[..length] {
             return Ok(a == b);
@@ -73,7 +75,8 @@ fn same_bytes(old: &Path, new: &Path) -> std::io::Result<bool> {
 fn rows(path: &Path, record: &Record) -> csv::Result<impl Iterator<Item = csv::Result<(u32, StringRecord)>>> {
     let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(whole_rows(path)?);
     let staleness = reader.headers()?.iter().position(|name| name == "staleness");
-    let (last, is_whole) = (record.rounds, record.is_whole());
+    let last = record.rounds;
+    let is_whole = record.is_whole();
     let dated = move |row: StringRecord| {
         let cell = |index: usize| row.get(index)?.parse::<u32>().ok();
         // Work that never ended has no staleness, and is written after the last round.
@@ -85,7 +88,8 @@ fn rows(path: &Path, record: &Record) -> csv::Result<impl Iterator<Item = csv::R
 
 fn parting_row(old: &Path, new: &Path, record: &Record) -> Result<Option<u32>> {
     let find = || {
-        let (mut old, mut new) = (rows(old, record)?, rows(new, record)?);
+        let mut old = rows(old, record)?;
+        let mut new = rows(new, record)?;
         loop {
             let pair = [old.next().transpose()?, new.next().transpose()?];
             if pair[0] != pair[1] || pair[0].is_none() {

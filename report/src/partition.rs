@@ -15,7 +15,8 @@ const NAME_CHARACTERS: usize = 14;
 pub fn partition_svg(sizes: &[u32], labels: &[Vec<(u32, u32)>], divergence: &[f32], classes: &[String]) -> String {
     let mut clients: Vec<usize> = (0..sizes.len()).filter(|&client| sizes[client] > 0).collect();
     clients.sort_by_key(|&client| std::cmp::Reverse(sizes[client]));
-    let (count, shown) = (clients.len(), clients.len().min(COLUMNS));
+    let count = clients.len();
+    let shown = clients.len().min(COLUMNS);
     let step = count as f64 / shown as f64;
     let columns = || (0..shown).map(|i| (i as f64 * step..(i + 1) as f64 * step, clients[i * count / shown]));
     let thinned = if shown < count { format!(" ({shown} of {count}, evenly spaced)") } else { String::new() };
@@ -107,7 +108,9 @@ fn stacked(panels: &[String]) -> String {
         let value = svg.split_once(&format!(" {name}=\"")).and_then(|(_, rest)| rest.split('"').next()?.parse().ok());
         value.expect("a canvas states its size")
     };
-    let (width, mut height, mut body) = (extent(&panels[0], "width"), 0.0, String::new());
+    let width = extent(&panels[0], "width");
+    let mut height = 0.0;
+    let mut body = String::new();
     for panel in panels {
         body += &format!(r#"<g transform="translate(0 {height})">{panel}</g>"#);
         height += extent(panel, "height");

@@ -65,7 +65,8 @@ struct Compute {
 impl Compute {
     fn read(dir: &Path, record: &Record) -> Result<Self> {
         let Record { wall_s, learners, resumes, .. } = *record;
-        let (mut compute, mut sampled_at) = (Self { wall_s, learners, resumes, ..Self::default() }, BTreeMap::new());
+        let mut compute = Self { wall_s, learners, resumes, ..Self::default() };
+        let mut sampled_at = BTreeMap::new();
         scan(&dir.join(LEARNERS), |row| {
             let Some(now_s) = row.number("wall_s") else { return };
             compute.wall_s = compute.wall_s.max(now_s);
@@ -245,12 +246,14 @@ fn fence(text: &str, least: usize) -> String {
 }
 
 fn code(text: &str) -> String {
-    let (fence, pad) = (fence(text, 1), if text.contains('`') || text.is_empty() { " " } else { "" });
+    let fence = fence(text, 1);
+    let pad = if text.contains('`') || text.is_empty() { " " } else { "" };
     format!("{fence}{pad}{}{pad}{fence}", text.replace(char::is_control, " "))
 }
 
 fn block(language: &str, text: &str) -> String {
-    let (fence, text) = (fence(text, 3), text.replace(|c: char| c.is_control() && c != '\n', " "));
+    let fence = fence(text, 3);
+    let text = text.replace(|c: char| c.is_control() && c != '\n', " ");
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 

@@ -264,13 +264,16 @@ impl Engine {
     pub(crate) fn settle(&mut self, scheduled: Scheduled, reports: &[Option<Report>]) -> Result<Round> {
         let Scheduled { updates, opened, sampled, discarded: mut endings } = scheduled;
         assert_eq!(updates.len(), reports.len());
-        let (mut divisor, mut loss, mut samples) = (0.0, 0.0, 0.0);
+        let mut divisor = 0.0;
+        let mut loss = 0.0;
+        let mut samples = 0.0;
         for (&Update { launch, weight }, report) in updates.iter().zip(reports) {
             let outcome = if report.is_some() { Outcome::Aggregated } else { Outcome::Diverged };
             endings.push(Ending { launch, outcome, utility: report.map(|r| r.utility), loss: report.map(|r| r.loss) });
             let Some(report) = report else { continue };
             let work = f64::from(self.clients[launch.client.index()].work);
-            (loss, samples) = (loss + work * report.loss, samples + work);
+            loss += work * report.loss;
+            samples += work;
             divisor += match self.config.divide_by {
                 DivideBy::Weights => self.weight(launch.client),
                 DivideBy::Discounted => weight.into(),
@@ -288,7 +291,8 @@ impl Engine {
         self.sampler.take_failure().map_or(Ok(()), Err)?;
         let train_loss = (samples > 0.0).then(|| loss / samples);
         let number = self.round;
-        (self.round, self.last_duration) = (number + 1, self.now - opened);
+        self.round = number + 1;
+        self.last_duration = self.now - opened;
         Ok(Round { number, clock: self.now, duration: self.last_duration, sampled, endings, divisor, train_loss })
     }
 

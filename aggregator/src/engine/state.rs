@@ -30,7 +30,9 @@ pub(crate) struct SamplerState {
 
 impl Engine {
     pub(crate) fn save(&mut self) -> Result<EngineState> {
-        let (policy, clients, bytes) = (self.policy.into(), self.clients_digest(), Packed(self.sampler.save()?));
+        let policy = self.policy.into();
+        let clients = self.clients_digest();
+        let bytes = Packed(self.sampler.save()?);
         Ok(EngineState {
             sampler: SamplerState { policy, clients, rounds: self.head_start + self.round - 1, bytes },
             launches: Packed(self.launches.clone()),
@@ -46,8 +48,12 @@ impl Engine {
     /// Makes a new engine the one that was saved.
     pub(crate) fn restore(&mut self, state: &EngineState) -> Result<()> {
         let EngineState { sampler, launches, round, open, now, last_duration, flights, cohort } = state;
-        (self.launches, self.round, self.open) = (launches.0.clone(), *round, open.clone());
-        (self.now, self.last_duration, self.cohort) = (*now, *last_duration, cohort.clone());
+        self.launches = launches.0.clone();
+        self.round = *round;
+        self.open = open.clone();
+        self.now = *now;
+        self.last_duration = *last_duration;
+        self.cohort = cohort.clone();
         self.adopt(sampler)?;
         for &(launch, drops) in flights {
             self.flights.insert((launch.finish, launch.client), (launch, drops));

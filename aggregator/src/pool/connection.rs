@@ -62,8 +62,10 @@ struct Connection {
 
 /// Serves every connection until this future is dropped.
 pub(super) async fn accept(listener: TcpListener, token: Token, setup: Frame, events: UnboundedSender<Event>) {
-    let (mut greetings, mut learners) = (JoinSet::new(), JoinSet::new());
-    let (mut strangers, mut id) = (VecDeque::<AbortHandle>::new(), 0);
+    let mut greetings = JoinSet::new();
+    let mut learners = JoinSet::new();
+    let mut strangers = VecDeque::<AbortHandle>::new();
+    let mut id = 0;
     loop {
         tokio::select! {
             biased;
@@ -204,7 +206,8 @@ async fn next(
 ) -> Result<Reply, Event> {
     let mut silent = 0;
     while silent < SILENT_BEATS {
-        let (received, pending) = (receiver.bytes_received(), receiver.bytes_pending());
+        let received = receiver.bytes_received();
+        let pending = receiver.bytes_pending();
         match timeout(HEARTBEAT, receiver.receive()).await {
             Ok(Ok(ToAggregator::Alive(load))) => {
                 silent = 0;

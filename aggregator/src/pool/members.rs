@@ -78,7 +78,8 @@ impl Members {
         let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
         let (address, listener) = (listener.and_then(|listener| Ok((listener.local_addr()?, listener))))
             .map_err(|cause| Error::Run(format!("cannot listen for learners: {cause}")))?;
-        let (started_elsewhere, processes) = (commands.is_empty(), Processes::start(commands, &token, &sender)?);
+        let started_elsewhere = commands.is_empty();
+        let processes = Processes::start(commands, &token, &sender)?;
         let mut listening = JoinSet::new();
         listening.spawn(connection::accept(
             listener,
@@ -138,7 +139,8 @@ impl Members {
 
     fn admit(&mut self, id: LearnerId, summary: Summary, outbox: UnboundedSender<Frame>) {
         let Some(identity) = self.loading.remove(&id) else { return };
-        let (first, width) = (self.summary.get_or_insert_with(|| summary.clone()), summary.width as usize);
+        let first = self.summary.get_or_insert_with(|| summary.clone());
+        let width = summary.width as usize;
         let reason = if summary.device != first.device {
             format!("the run computes on {:?}, and {:?} would round differently", first.device, summary.device)
         } else if (Summary { width: first.width, ..summary }) != *first {

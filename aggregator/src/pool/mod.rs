@@ -147,7 +147,9 @@ impl Pool {
     /// Σ weight × delta over `jobs`, empty if there are none, and each job's report.
     pub(crate) async fn train(&mut self, jobs: &[Job]) -> Result<(Vec<f32>, Vec<Option<Report>>)> {
         let parameters = self.members.summary.as_ref().map_or(0, |summary| summary.parameters as usize);
-        let (mut tree, mut total, mut all) = (SumTree::new(jobs.len()), None, vec![None; jobs.len()]);
+        let mut tree = SumTree::new(jobs.len());
+        let mut total = None;
+        let mut all = vec![None; jobs.len()];
         let sane = |report: &Report| report.loss.is_finite() && (0.0..f64::INFINITY).contains(&report.utility);
         let accept = |block: Range<usize>, reply| match reply {
             ToAggregator::Trained { sum, reports, .. }
@@ -200,7 +202,8 @@ impl Pool {
 
     /// The latest model's loss on each client's own data.
     pub(crate) async fn probe(&mut self, clients: &[ClientId]) -> Result<Vec<f64>> {
-        let (version, mut all) = (self.version_for(u32::MAX), vec![0.0; clients.len()]);
+        let version = self.version_for(u32::MAX);
+        let mut all = vec![0.0; clients.len()];
         let request =
             |block: Range<usize>| ToLearner::Probe { version, clients: clients[block].iter().map(|c| c.0).collect() };
         let accept = |block: Range<usize>, reply| match reply {
@@ -216,7 +219,8 @@ impl Pool {
 }
 
 fn fits(description: &Description, summary: &Summary) -> bool {
-    let (clients, parameters) = (summary.clients as usize, summary.parameters as usize);
+    let clients = summary.clients as usize;
+    let parameters = summary.parameters as usize;
     let elements = description.tensors.iter().fold(0, |sum: usize, tensor| sum.saturating_add(tensor.elements()));
     [description.sizes.len(), description.work.len(), description.client_ids.as_ref().map_or(clients, Vec::len)]
         == [clients; 3]

@@ -45,7 +45,8 @@ impl Processes {
             let child = spawn(&mut command, index * SLOTS);
             let child = child.map_err(|cause| Error::Run(format!("cannot start a learner: {cause}")))?;
             let (sender, losses) = mpsc::unbounded_channel();
-            let (events, over) = (events.clone(), processes.over.clone());
+            let events = events.clone();
+            let over = processes.over.clone();
             processes.running.insert(index, sender);
             processes.watchers.spawn(async move {
                 let _ = events.send(Event::Exited(index, watch(command, child, index * SLOTS, losses, over).await));

@@ -42,9 +42,13 @@ impl Pool {
         request: impl Fn(Range<usize>) -> ToLearner,
         mut accept: impl FnMut(Range<usize>, ToAggregator) -> bool,
     ) -> Result<()> {
-        let (blocks, mut next) = (SumTree::<()>::new(len), 0);
-        let (mut owed, mut errands) = (BTreeMap::<usize, Owed>::new(), BTreeMap::<LearnerId, Errand>::new());
-        let (began, mut overdue, mut reminder) = (Instant::now(), OVERDUE, REMINDER);
+        let blocks = SumTree::<()>::new(len);
+        let mut next = 0;
+        let mut owed = BTreeMap::<usize, Owed>::new();
+        let mut errands = BTreeMap::<LearnerId, Errand>::new();
+        let began = Instant::now();
+        let mut overdue = OVERDUE;
+        let mut reminder = REMINDER;
         while next < len || !owed.is_empty() {
             errands.retain(|id, _| self.members.ready.contains_key(id));
             let widths: usize = self.members.ready.values().map(|member| member.width).sum();
@@ -75,7 +79,8 @@ impl Pool {
             }
             if began.elapsed() > reminder {
                 for member in self.members.ready.values().filter(|member| member.busy) {
-                    let (name, minutes) = (&member.identity.name, reminder.as_secs() / 60);
+                    let name = &member.identity.name;
+                    let minutes = reminder.as_secs() / 60;
                     tracing::warn!(
                         "the {name} is alive but still working after {minutes} min; if it is stuck, kill it"
                     );

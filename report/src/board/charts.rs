@@ -59,7 +59,8 @@ fn lines(items: &[&Item], curve: impl Fn(&Watched) -> Curve) -> Vec<Line> {
 /// The charts in which `items` lie over each other.
 pub(super) fn overlaid(items: &[&Item]) -> Vec<Chart> {
     let histories = || items.iter().flat_map(|item| &item.runs).map(|run| &run.evaluations);
-    let (clock, rounds) = (Along::time("clock", "Virtual time", histories()), Along::rounds());
+    let clock = Along::time("clock", "Virtual time", histories());
+    let rounds = Along::rounds();
     let evaluated = |along: &Along, caption: &str, y: &str, key: &str| {
         along.chart(caption, y, lines(items, |run| along.curve(&run.evaluations, key)))
     };
@@ -82,7 +83,8 @@ pub(super) fn overlaid(items: &[&Item]) -> Vec<Chart> {
 
 /// How launches ended, and the sampler's gauges.
 pub(super) fn clients(run: &Watched) -> Vec<Chart> {
-    let (rounds, gauges) = (Along::rounds(), &run.gauges.gathered);
+    let rounds = Along::rounds();
+    let gauges = &run.gauges.gathered;
     let outcomes =
         ["aggregated", "pruned", "stale", "dropped"].map(|name| (name, vec![rounds.curve(&run.rounds.gathered, name)]));
     let outcomes = rounds.chart("Outcomes", "Clients in a round", Line::in_turn(outcomes));

@@ -106,7 +106,8 @@ fn summary(run: &Watched) -> String {
     let resume = (record.status == Status::Killed).then_some("fedclock resume goes on with it");
     let about = [Some(record.name.as_str()), Some(&record.device), record.reason.as_deref(), resume];
     let about = escape(&about.into_iter().flatten().collect::<Vec<_>>().join(" · "));
-    let (rounds, evaluations) = (&run.rounds.gathered, &run.evaluations);
+    let rounds = &run.rounds.gathered;
+    let evaluations = &run.evaluations;
     let time = match run.left_s() {
         Some(left_s) => ("Time left", Some(readable(left_s))),
         None => ("Wall time", (!record.is_running()).then(|| readable(record.wall_s.max(run.spent_s())))),

@@ -161,7 +161,8 @@ impl Watched {
 
     /// At the mean pace so far, and unless `stop.top_1` or `stop.wall_s` ends the run sooner.
     pub(super) fn left_s(&self) -> Option<f64> {
-        let (done, spent_s) = (self.progress(), self.spent_s());
+        let done = self.progress();
+        let spent_s = self.spent_s();
         (self.is_running() && done > 0.0 && spent_s > 0.0).then(|| spent_s * (1.0 - done) / done)
     }
 }
