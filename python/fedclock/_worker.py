@@ -49,7 +49,7 @@ def greeting(role: str) -> str:
         return ""
     return (
         f"{sys.executable} lacks {', '.join(missing)}. Run `{shlex.quote(sys.executable)} -m pip install "
-        f"{' '.join(missing)}`, or choose another Python with PATH or python.interpreter"
+        f"{' '.join(missing)}`, or choose another Python with FEDCLOCK_PYTHON or python.interpreter"
     )
 
 

@@ -13,7 +13,7 @@ pub use worker::{Role, Worker, frame};
 
 use fedclock_base::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 macro_rules! sources {
@@ -41,6 +41,12 @@ const SOURCES: &[(&str, &str)] = &sources!(
     "wandb_export"
 );
 
+/// Names the interpreter for a config that names none. `fedclock.run` sets it to the Python that it was called from,
+/// which so stays out of the run's `config.toml`.
+const INTERPRETER_VARIABLE: &str = "FEDCLOCK_PYTHON";
+
+const USUAL_NAMES: [&str; 2] = ["python3", "python"];
+
 /// The `[python]` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -49,6 +55,7 @@ pub struct PythonConfig {
 }
 
 impl PythonConfig {
+    /// Whether the config leaves the choice of an interpreter to fedclock.
     pub fn is_default(&self) -> bool {
         self.interpreter.is_none()
     }
@@ -68,27 +75,62 @@ impl PythonConfig {
         Ok(command)
     }
 
+    /// Finds the interpreter. It is the first of these that there is: the one that the config names, the one that
+    /// `FEDCLOCK_PYTHON` names, that of the environment which this program is installed in, and the one on `PATH`.
     fn locate(&self) -> Result<PathBuf> {
-        let on_path = |name: &std::path::Path| {
-            let mut name = name.as_os_str().to_owned();
-            name.push(std::env::consts::EXE_SUFFIX);
-            let folders = std::env::var_os("PATH")?;
-            std::env::split_paths(&folders).map(|folder| folder.join(&name)).find(|path| path.is_file())
-        };
-        match &self.interpreter {
-            Some(path) if path.components().count() > 1 && path.is_file() => Ok(path.clone()),
-            Some(name) => on_path(name).ok_or_else(|| {
-                Error::Input(format!(
-                    "python.interpreter: there is no program {}; name the interpreter itself, such as .venv/bin/python",
-                    name.display()
-                ))
-            }),
-            None => ["python3", "python"].iter().find_map(|name| on_path(name.as_ref())).ok_or_else(|| {
-                Error::Input(
-                    "there is no python3 or python on PATH; install Python 3.10 or later, or set python.interpreter"
-                        .into(),
-                )
-            }),
+        if let Some(name) = &self.interpreter {
+            return named_interpreter("python.interpreter", name);
         }
+        if let Some(name) = std::env::var_os(INTERPRETER_VARIABLE).filter(|name| !name.is_empty()) {
+            return named_interpreter(INTERPRETER_VARIABLE, name.as_ref());
+        }
+        if let Some(interpreter) = std::env::current_exe().ok().and_then(|program| interpreter_beside(&program)) {
+            return Ok(interpreter);
+        }
+        USUAL_NAMES.iter().find_map(|name| which::which(name).ok()).ok_or_else(|| {
+            Error::Input(
+                "there is no python3 or python on PATH; install Python 3.10 or later, or set python.interpreter".into(),
+            )
+        })
+    }
+}
+
+/// Finds the program `name`, which is a path or a name on `PATH`. The error blames `setting`.
+fn named_interpreter(setting: &str, name: &Path) -> Result<PathBuf> {
+    which::which(name).map_err(|_| {
+        Error::Input(format!(
+            "{setting}: there is no program {}; name the interpreter itself, such as .venv/bin/python",
+            name.display()
+        ))
+    })
+}
+
+/// The interpreter of the venv or conda environment that `program` is installed in, whether or not that is activated.
+///
+/// A folder such as `/usr/local/bin` is no such environment, and a Python in it must not beat the one on `PATH`.
+fn interpreter_beside(program: &Path) -> Option<PathBuf> {
+    let programs = program.parent()?;
+    let environment = programs.parent()?;
+    if !environment.join("pyvenv.cfg").exists() && !environment.join("conda-meta").exists() {
+        return None;
+    }
+    USUAL_NAMES.iter().find_map(|name| which::which(programs.join(name)).ok())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_python_beside_the_program_counts_only_inside_an_environment() {
+        let folder = tempfile::tempdir().unwrap();
+        let programs = folder.path().join("bin");
+        std::fs::create_dir(&programs).unwrap();
+        // A venv's Python is a link, and works as that venv's only when it is called by the link's name.
+        std::os::unix::fs::symlink("/bin/sh", programs.join("python3")).unwrap();
+        assert_eq!(interpreter_beside(&programs.join("fedclock")), None);
+
+        std::fs::write(folder.path().join("pyvenv.cfg"), "").unwrap();
+        assert_eq!(interpreter_beside(&programs.join("fedclock")), Some(programs.join("python3")));
     }
 }
