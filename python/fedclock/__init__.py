@@ -1,10 +1,16 @@
-"""Reads the results of fedclock, the federated-learning simulator, and runs your PyTorch code in it."""
+"""Runs fedclock, the federated-learning simulator, and reads its results into pandas.
+
+`run`, `resume`, `replay` and `compare` do what the commands of those names do. They return what `load` does: the
+tables of a run or a comparison.
+"""
 
 from typing import Literal, NamedTuple
 
+from ._commands import compare, replay, resume, run
+from ._errors import Error, InputError, RunError
 from ._tables import Tables, load
 
-__all__ = ["Feedback", "Tables", "load"]
+__all__ = ["Error", "Feedback", "InputError", "RunError", "Tables", "compare", "load", "replay", "resume", "run"]
 
 
 class Feedback(NamedTuple):

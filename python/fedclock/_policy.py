@@ -34,6 +34,7 @@ class PolicyWorker:
             "rng": self._rng,
         }
         self._policy = self._hook.call({name: _giving(value) for name, value in self._lent.items()})
+        self._by_name = self._lent | self._hook.definitions()
         if not callable(getattr(self._policy, "select", None)):
             raise Refusal(f"{self._hook} has no method select(round, count, available)")
         # Better to hear now that it cannot be saved than at the first checkpoint.
@@ -65,7 +66,7 @@ class PolicyWorker:
         shared = {name: value for name, value in owned if isinstance(value, MUTABLE) and not name.startswith("__")}
         state = io.BytesIO()
         try:
-            _Pickler(state, self._lent).dump((self._policy, shared, self._utilities.tobytes()))
+            _Pickler(state, self._by_name).dump((self._policy, shared, self._utilities.tobytes()))
         except (pickle.PicklingError, TypeError, AttributeError) as cause:
             raise Refusal(
                 f"{self._hook} cannot be pickled for a checkpoint: {cause}. Keep lambdas, generators and open files "
@@ -75,7 +76,7 @@ class PolicyWorker:
 
     def restore(self, state: bytes) -> Message:
         fresh = getattr(self._policy, "__dict__", {})
-        self._policy, shared, utilities = _Unpickler(io.BytesIO(state), self._lent).load()
+        self._policy, shared, utilities = _Unpickler(io.BytesIO(state), self._by_name).load()
         for name, value in shared.items():
             setattr(type(self._policy), name, value)
         # A constructor that was mended may set more than the saved one did.

@@ -6,21 +6,58 @@ import io
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from . import _figures
 from ._integrity import check_digests, check_lengths
+from ._variants import readable, varied_settings
 
 # Workers import this package where there may be no pandas.
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from pandas import DataFrame
 
 FORMAT = 1
 
 
 class Tables(dict[str, "DataFrame"]):
-    """Tables by name, which are also attributes: `tables["rounds"]` is `tables.rounds`."""
+    """The results of a run or a comparison, as tables by name: `tables["rounds"]`, or `tables.rounds`."""
 
     manifest: dict[str, Any]
+    """The content of manifest.json."""
+    path: Path
+    """The folder that the results are in."""
+
+    def plot(
+        self,
+        metric: str | None = None,
+        axis: Literal["clock", "rounds"] = "clock",
+        *,
+        ax: Axes | None = None,
+        **style: Any,
+    ) -> Axes:
+        """Draws a metric with matplotlib, and returns the axes.
+
+        Each variant of a comparison is drawn as the mean of its seeds, in a band from the lowest to the highest.
+
+        Args:
+            metric: "accuracy", or a column of `evaluations` or `rounds`, such as "loss". The default is the accuracy,
+                or the loss of a model without one, or for a replay the duration of the rounds.
+            axis: Whether to draw against virtual time or rounds.
+            ax: The axes to draw on. The default is a new figure.
+            style: Keywords for matplotlib's `plot`, such as `label` or `linestyle`.
+        """
+        return _figures.plot(self, self.path.name, metric, axis, ax, style)
+
+    def _repr_html_(self) -> str:
+        """What Jupyter shows."""
+        here = Path.cwd()
+        place = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+        return _figures.as_html(self, self.manifest, self.path.name, str(place))
+
+    def __dir__(self) -> list[str]:
+        """Lets a notebook complete the names of the tables."""
+        return [*super().__dir__(), *self]
 
     def __getattr__(self, name: str) -> DataFrame:
         if name not in self:
@@ -35,6 +72,7 @@ def load(path: str | os.PathLike[str]) -> Tables:
     """The tables of a run or a comparison: each CSV file under its name, and `evaluations`.
 
     A comparison has `summary`, and the tables of all its runs joined, with the columns `variant` and `seed` in front.
+    Each of those tables ends with a column for each varied setting, under its dotted key.
     A run whose tables or history have been damaged raises a ValueError.
     """
     folder = Path(path).expanduser()
@@ -44,8 +82,11 @@ def load(path: str | os.PathLike[str]) -> Tables:
     texts = ((file.stem, file.read_bytes().rpartition(b"\n")[0]) for file in sorted(folder.glob("*.csv")))
     tables = Tables((name, _read_csv(text)) for name, text in texts if text)
     tables.manifest = manifest
+    tables.path = Path(os.path.abspath(folder))
     if manifest.get("kind") == "comparison":
         tables.update(_join_runs(folder, manifest["variants"]))
+        for table in tables.values():
+            _add_varied_settings(table)
     elif (history := folder / "training_perf.json").exists():
         tables["evaluations"] = _read_history(history)
     check_lengths(folder, manifest, tables)
@@ -96,3 +137,19 @@ def _join_runs(folder: Path, variants: list[dict[str, Any]]) -> dict[str, DataFr
                 table.insert(0, "variant", variant["label"])
                 parts.setdefault(name, []).append(table)
     return {name: pandas.concat(tables, ignore_index=True) for name, tables in parts.items()}
+
+
+def _add_varied_settings(table: DataFrame) -> None:
+    """Gives a table of a comparison a column for each setting in its variants' labels."""
+    if "variant" not in table:
+        return
+    labels = {label: readable(label) for label in table["variant"].unique()}
+    table["variant"] = table["variant"].map(labels)
+    values_by_key: dict[str, dict[str, object]] = {}
+    for label in labels.values():
+        for key, value in varied_settings(label).items():
+            values_by_key.setdefault(key, {})[label] = value
+    for key, value_by_label in values_by_key.items():
+        # A key such as `seed` or `round` must not replace the table's own column.
+        if key not in table:
+            table[key] = table["variant"].map(value_by_label)

@@ -22,6 +22,21 @@ class Refusal(Exception):
     """The user's code broke one of the rules, which no traceback would explain."""
 
 
+class StoredObject:
+    """An object of a notebook, as a function that makes the model, the data or the policy."""
+
+    def __init__(self, make: Callable[..., object], given: list[str], definitions: dict[str, Any]) -> None:
+        # `inspect.signature` follows this attribute.
+        self.__wrapped__ = make
+        # The keywords that a functools.partial has values for already.
+        self.given = given
+        # Its classes and functions. No module holds them, so a checkpoint refers to them by these names.
+        self.definitions = definitions
+
+    def __call__(self, **arguments: object) -> object:
+        return self.__wrapped__(**arguments)
+
+
 @dataclass
 class Hook:
     """A function or class in one of the user's files, and the keyword arguments that the config gives it."""
@@ -48,9 +63,15 @@ class Hook:
         return target(**arguments)
 
     def taken(self, offers: Iterable[str]) -> list[str]:
-        """Those of `offers` that it has a parameter for, unless `args` gives that parameter a value."""
-        parameters = inspect.signature(self._target()).parameters
-        return [name for name in parameters if name in offers and name not in self.args]
+        """Those of `offers` that it has a parameter for, unless the user gives that parameter a value."""
+        target = self._target()
+        given = [*self.args, *target.given] if isinstance(target, StoredObject) else list(self.args)
+        return [name for name in inspect.signature(target).parameters if name in offers and name not in given]
+
+    def definitions(self) -> dict[str, object]:
+        """The classes and functions that pickle cannot find by their own names, under the names to use for them."""
+        target = self._target()
+        return target.definitions if isinstance(target, StoredObject) else {}
 
     def _target(self) -> Any:
         module = _import(Path(self.file).absolute())

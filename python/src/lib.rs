@@ -20,10 +20,14 @@ macro_rules! sources {
     ($($module:literal),*) => { [$(($module, include_str!(concat!("../fedclock/", $module, ".py")))),*] };
 }
 
+/// The modules of the package, but for `__main__` and `_store`, which no worker imports.
 const SOURCES: &[(&str, &str)] = &sources!(
     "__init__",
     "_channel",
+    "_commands",
     "_data",
+    "_errors",
+    "_figures",
     "_fingerprint",
     "_integrity",
     "_labels",
@@ -32,10 +36,15 @@ const SOURCES: &[(&str, &str)] = &sources!(
     "_model",
     "_objective",
     "_policy",
+    "_process",
+    "_progress",
+    "_restore",
     "_scores",
+    "_settings",
     "_survey",
     "_tables",
     "_user",
+    "_variants",
     "_weights",
     "_worker",
     "wandb_export"

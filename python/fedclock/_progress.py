@@ -1,0 +1,83 @@
+"""Shows the command's events in a terminal or a notebook: one progress bar, with messages above it."""
+
+import sys
+from typing import Any
+
+from ._variants import readable
+
+BAR_FORMAT = "{percentage:3.0f}%|{bar:20}| {desc} [{elapsed}<{remaining}]"
+
+
+class Progress:
+    """With `quiet` it shows only warnings, failed runs of a comparison, and what the user's code prints."""
+
+    def __init__(self, quiet: bool) -> None:
+        from tqdm import tqdm
+
+        self._tqdm = tqdm
+        self._quiet = quiet
+        # A bar of text needs no widgets. A notebook would paint standard error red.
+        in_notebook = "ipykernel" in sys.modules
+        self._stream = sys.stdout if in_notebook else sys.stderr
+        self._wants_bar = not quiet and (in_notebook or self._stream.isatty())
+        self._bar: Any = None
+        self._runs = 1
+        self._ended_runs = 0
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._remove_bar()
+
+    def show(self, event: dict[str, Any]) -> None:
+        match event["event"]:
+            case "comparison":
+                self._runs = event["runs"]
+            case "started" | "round":
+                self._move_bar(event["round"], event["rounds"], event.get("status", ""))
+            case "outcome":
+                self._ended_runs = event["number"]
+                # The bar stands for the runs that went well.
+                if ": failed: " in event["text"] or not (self._quiet or self._wants_bar):
+                    self.write(readable(event["text"]))
+            case "warning":
+                self.write(f"Warning: {readable(event['text'])}")
+            case "note" if not self._quiet:
+                self.write(readable(event["text"]))
+            case "result" if not self._quiet:
+                self._remove_bar()
+                self.write(readable(event["text"]))
+
+    def write(self, line: str) -> None:
+        self._tqdm.write(line, file=self._stream)
+        self._stream.flush()
+
+    def _move_bar(self, round: int, rounds: int, status: str) -> None:
+        if not self._wants_bar:
+            return
+        text = f"round {round}/{rounds}"
+        if self._runs > 1:
+            text = f"run {self._ended_runs + 1}/{self._runs} · {text}"
+        if status:
+            text = f"{text} · {status}"
+        # The bar counts runs, so that its estimate of the time left is for a whole comparison.
+        done = min(self._ended_runs + round / max(rounds, 1), self._runs)
+        if self._bar is None:
+            self._bar = self._tqdm(
+                desc=text,
+                initial=done,
+                total=self._runs,
+                file=self._stream,
+                bar_format=BAR_FORMAT,
+                leave=False,
+                mininterval=0.25,
+                miniters=0,
+            )
+        self._bar.set_description_str(text, refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def _remove_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

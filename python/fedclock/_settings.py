@@ -1,0 +1,215 @@
+"""Spells Python values as the command takes them: as a config file, a `--set` or a `--vary`.
+
+The command checks the keys and the values. Only what TOML cannot express is refused here.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any
+
+from ._errors import InputError
+from ._variants import parse_toml_value
+
+# The settings that name the user's code, and so may hold an object.
+HOOKS = ("model.python", "data.python", "sampler.python")
+
+BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+
+
+class Speller:
+    """Spells the settings of one call. It stores the objects among them in `folder`, which the run attaches.
+
+    Without a folder it refuses objects.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        # By an object's identity, the object and the path that stands for it.
+        self._stored: dict[int, tuple[object, str]] = {}
+        self._names: set[str] = set()
+
+    @property
+    def has_stored_objects(self) -> bool:
+        return bool(self._stored)
+
+    def config(self, config: Mapping[str, Any]) -> str:
+        """The text of a config file, with one setting on each line."""
+        return "".join(f"{_toml_key(key)} = {self._toml(key, value)}\n" for key, value in _settings_of(config))
+
+    def changes(self, changes: Mapping[str, Any], vary: Mapping[str, Any]) -> list[str]:
+        """The `--vary` and `--set` arguments."""
+        arguments = []
+        implied: dict[str, object] = {}
+        varied = dict(_leaves(vary))
+        for key, values in varied.items():
+            choices = self._choices(key, values)
+            if key == "sampler.policy":
+                choices = [_as_python_policy(choice, implied) for choice in choices]
+            if key == "sampler.python" and "sampler.policy" not in varied and any(map(_is_object, choices)):
+                implied["sampler.policy"] = "python"
+            arguments.append(f"--vary={key}=" + ",".join(self._argument(key, choice) for choice in choices))
+        # Of two changes of one key the later counts, so the user's own come last.
+        for key, value in [*implied.items(), *_settings_of(changes)]:
+            arguments.append(f"--set={key}={self._argument(key, value)}")
+        return arguments
+
+    def _choices(self, key: str, values: Any) -> list[object]:
+        if isinstance(values, Mapping) and key in HOOKS:
+            for name, value in values.items():
+                if not _is_object(value):
+                    raise InputError(f"vary: a dict under {key} gives names to objects, but {name!r} is {value!r:.80}")
+                self._store(key, value, str(name))
+            return list(values.values())
+        if isinstance(values, str | bytes | Set | Mapping) or not isinstance(values, Iterable):
+            raise InputError(f"vary: {key} needs a list of values, with the baseline's first; got {values!r:.80}")
+        return list(values)
+
+    def _argument(self, key: str, value: object) -> str:
+        """A string goes without quotes where it can, so that labels and folders are those of the same shell command."""
+        value = self._plain(key, value)
+        if isinstance(value, str) and _needs_no_quotes(value):
+            return value
+        return self._toml(key, value)
+
+    def _toml(self, key: str, value: object) -> str:
+        value = self._plain(key, value)
+        if isinstance(value, bool):
+            return "true" if value else "false"
+        if isinstance(value, int) and -(2**63) <= value < 2**63:
+            return str(int(value))
+        if isinstance(value, float):
+            return repr(float(value))
+        if isinstance(value, str):
+            return _toml_string(value)
+        if isinstance(value, Mapping):
+            return "{" + ",".join(self._table_entries(key, value)) + "}"
+        if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray):
+            return "[" + ",".join(self._toml(key, item) for item in value) + "]"
+        if value is None:
+            raise InputError(f"{key}: a setting cannot be None; leave it out to get its default")
+        raise InputError(
+            f"{key}: {value!r:.80} cannot be a setting, which is a string, path, boolean, number of 64 bits, list or "
+            f"dict. Only {', '.join(HOOKS)} take other objects"
+        )
+
+    def _table_entries(self, key: str, table: Mapping[Any, Any]) -> Iterator[str]:
+        if _is_within_args(key):
+            # These names are the user's own, and a dot in one means nothing.
+            for name, value in table.items():
+                yield f"{_toml_name(_checked_key(name))}={self._toml(f'{key}.{name}', value)}"
+        else:
+            for inner_key, value in _settings_of(table, f"{key}."):
+                yield f"{_toml_key(inner_key.removeprefix(f'{key}.'))}={self._toml(inner_key, value)}"
+
+    def _plain(self, key: str, value: object) -> object:
+        """Turns a path, a value of numpy's or an object that is to be stored into a built-in type."""
+        import numpy as np
+
+        if key in HOOKS and _is_object(value):
+            return self._store(key, value)
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, np.ndarray):
+            return list(value) if value.ndim else self._plain(key, value[()])
+        if isinstance(value, np.floating):
+            # Its text has the digits that the user wrote: float(np.float32(0.1)) is 0.10000000149011612.
+            return float(str(value))
+        if isinstance(value, np.generic):
+            return value.item()
+        return value
+
+    def _store(self, key: str, value: object, name: str | None = None) -> str:
+        from ._store import name_of, store
+
+        if self._folder is None:
+            raise InputError(f"{key}: a run keeps the object that it began with; start a new run for another")
+        if id(value) not in self._stored:
+            stem = re.sub(r"\W+", "_", name or name_of(value)).strip("_")[:40] or "object"
+            name = stem
+            number = 1
+            while name in self._names:
+                number += 1
+                name = f"{stem}_{number}"
+            self._names.add(name)
+            self._stored[id(value)] = (value, f"attached/{store(key, value, name, self._folder)}:{name}")
+        return self._stored[id(value)][1]
+
+
+def _is_object(value: object) -> bool:
+    """Whether the value of a hook is the code itself, and not a "FILE.py:NAME"."""
+    return value is not None and not isinstance(value, str | os.PathLike)
+
+
+def _as_python_policy(choice: object, implied: dict[str, object]) -> object:
+    """Lets one object stand among the names of built-in policies, as the policy `python`."""
+    if not callable(choice) and not hasattr(choice, "select"):
+        return choice
+    if "sampler.python" in implied:
+        raise InputError(
+            'vary: sampler.policy takes one object. For more, vary "sampler.python", or whole sections as in '
+            '{"sampler": [{"policy": "oort"}, {"python": First}, {"python": Second}]}'
+        )
+    implied["sampler.python"] = choice
+    return "python"
+
+
+def _settings_of(table: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, object]]:
+    """Each setting under its dotted key, with the `sampler.policy` that a policy object implies."""
+    settings = list(_leaves(table, prefix))
+    by_key = dict(settings)
+    if _is_object(by_key.get("sampler.python")) and "sampler.policy" not in by_key:
+        settings.insert(0, ("sampler.policy", "python"))
+    return settings
+
+
+def _leaves(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Flattens nested dicts, so that `{"a": {"b": 1}}` and `{"a.b": 1}` mean the same."""
+    if not isinstance(table, Mapping):
+        raise InputError(f"settings are given as a dict, such as {{'rounds': 20}}; got {table!r:.80}")
+    for name, value in table.items():
+        key = prefix + _checked_key(name)
+        if isinstance(value, Mapping) and value and key not in HOOKS and not _has_odd_names(key, value):
+            yield from _leaves(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _has_odd_names(key: str, table: Mapping[Any, Any]) -> bool:
+    """Whether this is a table of the user's own arguments, with a name that a dotted key cannot hold."""
+    return _is_within_args(key) and not all(BARE_KEY.fullmatch(str(name)) for name in table)
+
+
+def _is_within_args(key: str) -> bool:
+    return key.split(".")[1:2] == ["args"]
+
+
+def _checked_key(name: object) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"the key of a setting must be a string; got {name!r:.80}")
+    return name
+
+
+def _needs_no_quotes(text: str) -> bool:
+    """Whether the command reads this text as the same string when it stands bare in a `--set` or a `--vary`."""
+    has_syntax = re.search(r"""[][{},"'#]""", text)
+    # The command's newer TOML takes 07:30 for a time.
+    may_be_a_time = re.match(r"\d.*:", text)
+    if not text or text != text.strip() or not text.isprintable() or has_syntax or may_be_a_time:
+        return False
+    return parse_toml_value(text) is None
+
+
+def _toml_key(dotted_key: str) -> str:
+    return ".".join(map(_toml_name, dotted_key.split(".")))
+
+
+def _toml_name(name: str) -> str:
+    return name if BARE_KEY.fullmatch(name) else _toml_string(name)
+
+
+def _toml_string(text: str) -> str:
+    """A quote becomes a \\u escape, because `--vary` would take \\" for the end of the string."""
+    escaped = re.sub(r'["\\\x00-\x1f\x7f\ud800-\udfff]', lambda found: f"\\u{ord(found[0]):04x}", text)
+    return f'"{escaped}"'
