@@ -10,6 +10,7 @@ from ._errors import InputError
 from ._process import execute
 from ._settings import Speller
 from ._tables import Tables, load
+from ._variants import parse_toml
 
 FilePath = str | os.PathLike[str]
 Settings = Mapping[str, Any]
@@ -152,8 +153,20 @@ def _start(
             config_text = ""
             config_path = _path(config)
         if speller.has_stored_objects:
+            if "attach" in {**_top_level_of(config), **(changes or {}), **(vary or {})}:
+                raise InputError("attach cannot be set beside an object, since the run attaches the stored objects")
             arguments.append(f"--set=attach={objects}")
         return load(execute([*arguments, "--", config_path], config_text, quiet))
+
+
+def _top_level_of(config: FilePath | Settings) -> Settings:
+    """The keys and sections of a config. A file that cannot be read has none, and the command will say why."""
+    if isinstance(config, Mapping):
+        return config
+    try:
+        return parse_toml(Path(_path(config)).read_text("utf-8-sig"))
+    except (OSError, UnicodeError):
+        return {}
 
 
 def _options(**values: object) -> list[str]:

@@ -24,17 +24,22 @@ def varied_settings(label: str) -> dict[str, object]:
     return settings
 
 
-def parse_toml_value(text: str) -> Any:
-    """The value that `text` spells in TOML, or None if it spells none. The command takes such text as a string."""
+def parse_toml(text: str) -> dict[str, Any]:
+    """The table that `text` spells. It is empty if the text is not TOML."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
-        return None
+        return {}
+
+
+def parse_toml_value(text: str) -> Any:
+    """The value that `text` spells in TOML, or None if it spells none. The command takes such text as a string."""
+    return parse_toml(f"value = {text}").get("value")
 
 
 def _split(label: str) -> Iterator[str]:

@@ -1,0 +1,114 @@
+"""Models, data and policies that are objects of the caller's, in runs of the real command."""
+
+import functools
+import pickle
+from pathlib import Path
+
+import pytest
+
+import fedclock
+
+pytestmark = pytest.mark.usefixtures("command")
+
+NOTEBOOK = """
+import numpy as np, torch, fedclock
+from torch import nn
+from helpers import Scale
+
+generator = np.random.default_rng(0)
+INPUTS = generator.normal(size=(300_000, 4))
+LABELS = (INPUTS[:, 0] > 0).astype(int)
+
+def load(clients):
+    pairs = [(INPUTS[start : start + 20], LABELS[start : start + 20]) for start in range(0, 20 * clients, 20)]
+    return pairs, (INPUTS[-50:], LABELS[-50:])
+
+class Rotation:
+    def __init__(self, step):
+        self.start = 0
+        self.step = step
+
+    def select(self, round, count, available):
+        self.start = self.step(self.start)
+        return np.roll(available, self.start)[:count]
+
+torch.manual_seed(0)
+config = {
+    "data": {"python": load, "clients": 7},
+    "model.python": nn.Sequential(Scale(), nn.Linear(4, 2)),
+    "sampler.python": Rotation(lambda start: start + 2),
+    "round.participants": 2,
+}
+fedclock.run(config, set={"rounds": 2}, out="begun", threads=1)
+"""
+HELPERS = """
+import torch
+
+class Scale(torch.nn.Module):
+    def forward(self, inputs):
+        return 2 * inputs
+"""
+
+
+class Every:
+    def __init__(self, stride=1):
+        self.stride = stride
+
+    def select(self, round, count, available):
+        return available[:: self.stride][:count]
+
+
+def picked(study, variant):
+    rows = study.participation
+    return sorted(set(rows[rows.variant == variant].client))
+
+
+def test_a_run_of_objects_resumes_and_verifies_from_a_shell_after_it_has_moved(script, shell):
+    Path("helpers.py").write_text(HELPERS)
+    script(NOTEBOOK)
+    Path("helpers.py").unlink()
+    Path("script.py").unlink()
+    Path("begun").rename("moved")
+
+    resumed = shell("resume", "moved", "--rounds", "4", "--threads", "1")
+    assert resumed.returncode == 0, resumed.stderr
+    # This plays all four rounds in one go, so it shows that the policy's state came through the checkpoint.
+    verified = shell("verify", "moved")
+    assert "repeats byte for byte: 4 rounds" in verified.stdout, verified.stderr
+    assert "interpreter" not in Path("moved/config.toml").read_text()
+
+
+def test_varied_objects_are_labelled_with_distinct_names(small, monkeypatch):
+    small["round.overcommit"] = 1
+    policies = [Every, Every(3), functools.partial(Every, stride=2), lambda: Every(4)]
+    study = fedclock.compare(small, vary={"sampler.python": policies}, seeds=1)
+    assert study.summary["sampler.python"].tolist() == ["Every", "Every_2", "Every_stride_2", "lambda"]
+    assert [picked(study, variant) for variant in study.summary.variant] == [[0, 1, 2], [0, 3, 6], [0, 2, 4], [0, 4, 8]]
+
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.delattr(pickle, name)
+    assert fedclock.load(study.path).summary.equals(study.summary)
+
+
+def test_objects_may_be_named_and_may_stand_among_built_in_policies(small):
+    small["round.overcommit"] = 1
+    named = fedclock.compare(small, vary={"sampler.python": {"all": Every, "every other": Every(2)}}, seeds=1)
+    assert named.summary.variant.tolist() == ["sampler.python=all", "sampler.python=every_other"]
+
+    mixed = fedclock.compare(small, vary={"sampler.policy": ["random", Every(2)]}, seeds=1)
+    assert picked(mixed, "sampler.policy=python") == [0, 2, 4]
+
+    sections = fedclock.compare(small, vary={"sampler": [{"policy": "oort"}, {"python": Every(3)}]}, seeds=1)
+    assert picked(sections, sections.summary.variant[1]) == [0, 3, 6]
+
+
+def test_a_comparison_goes_on_with_the_same_object_and_not_with_a_changed_one(small, capsys):
+    def compare(policy, **options):
+        return fedclock.compare(small, set={"sampler.python": policy}, vary={"client.steps": [1]}, **options)
+
+    first = compare(Every(2), seeds=1)
+    assert compare(Every(2), seeds=2).path == first.path
+    assert "seed 1: already done" in capsys.readouterr().err
+    assert compare(Every(3), seeds=1).path != first.path
+    with pytest.raises(fedclock.InputError, match="other settings"):
+        compare(Every(3), seeds=1, out=first.path)
