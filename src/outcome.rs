@@ -3,6 +3,7 @@
 use crate::text::{aligned, plural, printable};
 use fedclock_aggregator::{Conclusion, Evaluation, Progress, Stop, Tally, Usage};
 use fedclock_base::{Error, Result, VirtualTime};
+use fedclock_rundir::files::REPORT;
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
@@ -165,6 +166,6 @@ impl Display for Comparison {
         for note in &self.notes {
             writeln!(f, "{}", printable(note))?;
         }
-        write!(f, "Report: {}", self.dir.join("report.html").display())
+        write!(f, "Report: {}", self.dir.join(REPORT).display())
     }
 }

@@ -8,6 +8,7 @@ use crate::outcome::Run;
 use crate::stored;
 use fedclock_aggregator::{self as aggregator, Destination, Resumable};
 use fedclock_base::Result;
+use fedclock_rundir::files::{CONFIG, MANIFEST};
 use std::fs;
 use std::path::{Path, PathBuf};
 use tokio_util::sync::CancellationToken;
@@ -140,7 +141,7 @@ pub(crate) fn in_new_folder<T>(
         _ => (Path::new(DEFAULT_PARENT), false),
     };
     attached.check(out)?;
-    let dir = destination.create(settings.name(), &stored::SIGNS_OF_A_RUN)?;
+    let dir = destination.create(settings.name(), &[MANIFEST, CONFIG])?;
     let copy = Attached::copy_in(&dir);
     let copy_existed = copy.exists();
 

@@ -6,9 +6,6 @@ use fedclock_base::{Error, Result};
 use fedclock_report::Record;
 use std::path::Path;
 
-/// A folder with one of these files is not free for a new run.
-pub(crate) const SIGNS_OF_A_RUN: [&str; 2] = ["manifest.json", "config.toml"];
-
 /// Fails unless the run in `dir` is of the experiment that `settings` describe.
 pub(crate) fn check_same(dir: &Path, settings: &Settings) -> Result<()> {
     let stored = Config::stored_in(dir, None, settings)?.settings()?;

@@ -11,13 +11,21 @@ mod random;
 mod time;
 mod unused;
 
-pub use error::{Error, Invalid, Result, check};
-pub use evenness::gini;
-pub use ids::{ClientId, IdKey};
-pub use input::{Input, decode_text, digest, digest_file, read_input, read_text};
-pub use machine::{Hardware, Machine, cores};
-#[doc(hidden)]
-pub use percentile::percentile;
+pub use error::{Error, Invalid, Result};
+pub use ids::ClientId;
+pub use input::Input;
 pub use random::{Purpose, Rng, stream};
 pub use time::VirtualTime;
-pub use unused::{Unused, is_within};
+pub use unused::Unused;
+
+// These are public only for fedclock's other crates.
+#[doc(hidden)]
+pub use {
+    error::check,
+    evenness::gini,
+    ids::IdKey,
+    input::{decode_text, digest, digest_file, read_input, read_text},
+    machine::{Hardware, Machine, cores},
+    percentile::percentile,
+    unused::is_within,
+};

@@ -2,13 +2,12 @@
 //! resumed and verified wherever it is moved, and after the original has gone.
 
 use fedclock_base::{Error, Result, digest, digest_file};
+use fedclock_rundir::files::ATTACHED;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
-/// The name of the copy in a run's folder.
-pub(super) const FOLDER: &str = "attached";
 /// Python leaves compiled files in such folders when it imports a module. They are no input.
 const PYTHON_CACHE: &str = "__pycache__";
 
@@ -24,7 +23,7 @@ impl<'a> Attached<'a> {
 
     /// Where the run in `dir` keeps its copy.
     pub(crate) fn copy_in(dir: &Path) -> PathBuf {
-        dir.join(FOLDER)
+        dir.join(ATTACHED)
     }
 
     /// Refuses a folder that is missing, or that holds `out`, the place of the results. Each run would then get a copy
@@ -51,14 +50,14 @@ impl<'a> Attached<'a> {
             if copy.is_dir() && Attached::new(&copy).digests()? == self.digests()? {
                 return Ok(());
             }
-            let problem = format!("a run would overwrite this folder's {FOLDER}; for a new run, give another --out");
+            let problem = format!("a run would overwrite this folder's {ATTACHED}; for a new run, give another --out");
             return Err(Error::in_file(dir, problem));
         }
         // The copy gets its name only when it is whole, so a crash never leaves a part of one.
         let unwritable = |cause| Error::writing(&copy, cause);
         fs::create_dir_all(dir).map_err(unwritable)?;
         let scratch = tempfile::tempdir_in(dir).map_err(unwritable)?;
-        let partial = scratch.path().join(FOLDER);
+        let partial = scratch.path().join(ATTACHED);
         fs::create_dir(&partial).map_err(unwritable)?;
         for file in self.files()? {
             let target = partial.join(&file);

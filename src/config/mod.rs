@@ -20,14 +20,12 @@ use fedclock_aggregator::{OwnPolicy, Resumable};
 use fedclock_base::{Error, Invalid, Result, read_text};
 use fedclock_learner::Census;
 use fedclock_report::Passport;
+use fedclock_rundir::files::CONFIG;
 use fedclock_sampler::{Client, Sampler, SamplerConfig};
 use source::Source;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use toml::Table;
-
-/// The name of the config in a run's folder.
-const STORED_CONFIG: &str = "config.toml";
 
 /// An experiment: the text of a TOML config, and changes to it. `docs/config.md` lists the keys.
 ///
@@ -69,7 +67,7 @@ impl Config {
             // Its refusal says what the folder is instead, such as a comparison.
             Resumable::open(dir)?;
         }
-        Self::load(dir.join(STORED_CONFIG))
+        Self::load(dir.join(CONFIG))
     }
 
     /// Changes a setting, as `--set` does: `key` is dotted, and `value` is read as TOML, or else as a bare string.
@@ -180,7 +178,7 @@ impl Config {
     /// The config that the run in `dir` stored, or `text` in the place of that file. It may name the Rust policy that
     /// `wanted` has.
     pub(crate) fn stored_in(dir: &Path, text: Option<&str>, wanted: &Settings) -> Result<Self> {
-        let path = dir.join(STORED_CONFIG);
+        let path = dir.join(CONFIG);
         let stored = match text {
             Some(text) => Self::stored_at(&path, text),
             None => Self::load(&path)?,
@@ -190,7 +188,7 @@ impl Config {
 
     /// Whether this is [`Self::of_run`] of `dir`, with no change.
     pub(crate) fn is_stored_in(&self, dir: &Path) -> bool {
-        self.changes.is_empty() && self.file == Some(dir.join(STORED_CONFIG))
+        self.changes.is_empty() && self.file == Some(dir.join(CONFIG))
     }
 
     /// The config of one variant of a comparison. A change of a whole table replaces all that was in it, so all changes
@@ -228,7 +226,7 @@ pub fn census(config: &Config) -> Result<(String, Census)> {
 /// The record of the run in `dir`, without the settings that had no effect.
 pub fn passport(dir: &Path) -> Result<Passport> {
     let passport = Passport::read(dir)?;
-    match Config::load(dir.join(STORED_CONFIG)).and_then(|config| config.settings_and_choices()) {
+    match Config::load(dir.join(CONFIG)).and_then(|config| config.settings_and_choices()) {
         Ok((_, choices)) => Ok(passport.with_unused(choices.unused.clone(), choices.keys())),
         // A Rust program's run may name a policy that only that program has.
         Err(_) => Ok(passport),

@@ -1,11 +1,12 @@
 //! The settings of an experiment, typed and with their defaults. Each crate owns the type of its section.
 
-use super::attached::{self, Attached};
+use super::attached::Attached;
 use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, OwnPolicy, RoundConfig, ServerConfig, StopConfig};
 use fedclock_base::{Error, Invalid, Result, Unused, check};
 use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings as LearnerSettings};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_python::PythonConfig;
+use fedclock_rundir::files::ATTACHED;
 use fedclock_sampler::SamplerConfig;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -134,7 +135,7 @@ impl Settings {
     pub(super) fn make_paths_absolute(&mut self, absolute: impl Fn(&str, &Path) -> Result<PathBuf>) -> Result<()> {
         let attach = self.attach.as_deref().map(|folder| absolute("attach", folder)).transpose()?;
         for (key, path) in self.paths_mut() {
-            *path = match (&attach, path.strip_prefix(attached::FOLDER)) {
+            *path = match (&attach, path.strip_prefix(ATTACHED)) {
                 (Some(folder), Ok(inner)) => join(folder, inner),
                 _ => absolute(key, path)?,
             };
@@ -147,7 +148,7 @@ impl Settings {
     fn with_attached_in(&self, parent: &Path) -> Self {
         let mut moved = self.clone();
         let Some(original) = &self.attach else { return moved };
-        let copy = parent.join(attached::FOLDER);
+        let copy = parent.join(ATTACHED);
         for (_, path) in moved.paths_mut() {
             if let Ok(inner) = path.strip_prefix(original) {
                 *path = join(&copy, inner);

@@ -9,6 +9,7 @@ use fedclock::internal::{aligned, choose_gpus, plural};
 use fedclock::{CancellationToken, Device, Error, Result};
 use fedclock_aggregator::Destination;
 use fedclock_base::{Machine, Purpose, cores, percentile, stream};
+use fedclock_rundir::files::MANIFEST;
 use rand::RngExt;
 use serde::Serialize;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,6 @@ use trial::{Case, Mode, Setup, Trial, Workload, scratch};
 
 const TRIALS: &str = "trials.csv";
 const CHART: &str = "bench.svg";
-const MANIFEST: &str = "manifest.json";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedclock bench --workloads mlp,lenet --learners 1,2")]
