@@ -142,6 +142,8 @@ def _start(
     quiet: bool,
 ) -> Tables:
     """Calls a command that takes a config."""
+    # Jupyter leaves this function out of tracebacks, where it would only push the command's message down.
+    __tracebackhide__ = True
     # Each run copies the stored objects, so they are needed here only until the command ends.
     with tempfile.TemporaryDirectory(prefix="fedclock-") as objects:
         speller = Speller(Path(objects))

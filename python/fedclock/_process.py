@@ -46,6 +46,7 @@ def command_environment() -> dict[str, str]:
 
 def execute(arguments: list[str], config_text: str, quiet: bool) -> Path:
     """Runs the command to its end, with `config_text` as its standard input, and returns the folder of its results."""
+    __tracebackhide__ = True
     # In a worker this package has no files. Without the check, a script that is its own model would start runs forever.
     if "__file__" not in globals():
         raise Error('a file that a run imports starts a run itself; put that call under `if __name__ == "__main__":`')
@@ -66,7 +67,7 @@ def _how_to_go_on(subcommand: str, folder: Path | None) -> str:
         return f"make the same call again to go on in {folder}"
     if subcommand == "replay":
         return f"the rounds so far are in {folder}"
-    return f"the run is saved. To go on: fedclock.resume({str(folder)!r})"
+    return f"the run has stopped. To go on: fedclock.resume({str(folder)!r})"
 
 
 class _Call:

@@ -47,7 +47,7 @@ class Progress:
                 self.write(readable(event["text"]))
             case "result" if not self._quiet:
                 self._remove_bar()
-                self.write(readable(event["text"]))
+                self.write(_readable_summary(event["text"]))
 
     def write(self, line: str) -> None:
         self._tqdm.write(line, file=self._stream)
@@ -71,7 +71,7 @@ class Progress:
                 file=self._stream,
                 bar_format=BAR_FORMAT,
                 leave=False,
-                mininterval=0.25,
+                mininterval=0.5,
                 miniters=0,
             )
         self._bar.set_description_str(text, refresh=False)
@@ -81,3 +81,17 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+def _readable_summary(summary: str) -> str:
+    """Shortens the labels of stored objects in a comparison's table, and keeps its columns in line."""
+    if readable(summary) == summary:
+        return summary
+    table, gap, notes = summary.partition("\n\n")
+    rows = table.splitlines()
+    # The labels are the first column, and two spaces follow the longest.
+    old_width = max(len(row.split("  ")[0]) for row in rows)
+    labels = [readable(row[:old_width]).rstrip() for row in rows]
+    width = max(map(len, labels))
+    rows = [label.ljust(width) + row[old_width:] for label, row in zip(labels, rows, strict=True)]
+    return "\n".join(rows) + gap + readable(notes)

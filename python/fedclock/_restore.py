@@ -56,6 +56,11 @@ def code(original: CodeType, filename: str, lines_up: int) -> CodeType:
     return original.replace(co_filename=filename, co_firstlineno=first_line, co_consts=tuple(constants))
 
 
+def cached(function: Any, parameters: dict[str, Any]) -> Any:
+    """The function under `functools.lru_cache`, with an empty cache."""
+    return functools.lru_cache(**parameters)(function)
+
+
 def module(name: str) -> ModuleType:
     """An empty module that an `import` finds, for the pickle to fill."""
     sys.modules[name] = ModuleType(name)

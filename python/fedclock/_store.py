@@ -43,6 +43,8 @@ globals()["{name}"] = restore(
 # What follows is the object's source, for reading. Editing it changes nothing.
 '''
 
+CachedFunction: Any = type(functools.cache(len))
+
 # cloudpickle has one list, for the whole process, of the modules that it stores by value.
 _registry_lock = threading.Lock()
 
@@ -127,6 +129,9 @@ class _Pickler(cloudpickle.Pickler):
             return self._reduce_code(value)
         if isinstance(value, ModuleType) and _is_own(value.__name__):
             return _reduce_module(value)
+        if isinstance(value, CachedFunction) and (value.__module__ == "__main__" or _is_own(value.__module__)):
+            # Pickle would store only its name.
+            return _restore.cached, (value.__wrapped__, value.cache_parameters())
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor and value.layout == torch.strided:
             return self._reduce_tensor(torch, value)
@@ -166,7 +171,7 @@ class _Pickler(cloudpickle.Pickler):
     def _note_constants(self, function: FunctionType) -> None:
         for name in function.__code__.co_names:
             value = function.__globals__.get(name)
-            if isinstance(value, str | int | float) and len(repr(value)) <= 80:
+            if isinstance(value, str | int | float) and len(repr(value)) <= 80 and not name.startswith("_"):
                 self._constants[name] = value
 
     def _reduce_tensor(self, torch: Any, tensor: Any) -> Any:

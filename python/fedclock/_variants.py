@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 # The file in which a run stores an object of a notebook, as it stands before the object's name in a label.
-STORED_FILE = re.compile(r"attached/\w+_[0-9a-f]{12}\.py:")
+STORED_FILE = re.compile(r"""(?<=[="])attached/\w+_[0-9a-f]{12}\.py:""")
 
 
 def readable(text: str) -> str:

@@ -188,7 +188,7 @@ def test_an_interrupted_run_is_saved_and_leaves_no_process(sandbox, send, number
         send(caller.pid, number)
         printed = caller.communicate(timeout=120)[1]
     if number == signal.SIGINT:
-        assert printed.endswith(f"KeyboardInterrupt: the run is saved. To go on: fedclock.resume('{sandbox}/a')\n")
+        assert printed.endswith(f"KeyboardInterrupt: the run has stopped. To go on: fedclock.resume('{sandbox}/a')\n")
         assert not processes_in(sandbox)
     wait_until(lambda: not processes_in(sandbox))
 

@@ -78,12 +78,15 @@ def test_a_run_of_objects_resumes_and_verifies_from_a_shell_after_it_has_moved(s
     assert "interpreter" not in Path("moved/config.toml").read_text()
 
 
-def test_varied_objects_are_labelled_with_distinct_names(small, monkeypatch):
+def test_varied_objects_are_labelled_with_distinct_names(small, monkeypatch, capsys):
     small["round.overcommit"] = 1
     policies = [Every, Every(3), functools.partial(Every, stride=2), lambda: Every(4)]
     study = fedclock.compare(small, vary={"sampler.python": policies}, seeds=1)
     assert study.summary["sampler.python"].tolist() == ["Every", "Every_2", "Every_stride_2", "lambda"]
     assert [picked(study, variant) for variant in study.summary.variant] == [[0, 1, 2], [0, 3, 6], [0, 2, 4], [0, 4, 8]]
+    table = capsys.readouterr().err.split("\n\n")[0].splitlines()[-5:]
+    assert table[3].startswith("sampler.python=Every_stride_2      1/1")
+    assert len(set(map(len, table))) == 1
 
     for name in ("load", "loads", "Unpickler"):
         monkeypatch.delattr(pickle, name)

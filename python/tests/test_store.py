@@ -14,7 +14,7 @@ from fedclock._user import Hook, Refusal, explain
 
 # It uses each thing whose plain pickle differs from process to process.
 NOTEBOOK = """
-import dataclasses, enum, pathlib, sys
+import dataclasses, enum, functools, pathlib
 import numpy as np
 from fedclock._store import store
 import helpers
@@ -32,10 +32,15 @@ class Options:
 
 OPTIONS = Options(Kind.WIDE)
 
+@functools.cache
+def triangle(n):
+    return n and n + triangle(n - 1)
+
 def build():
     from tools.late import last
+    np.random.rand()
     found = [name for name in sorted(NAMES) if name in {"ann", "eve", "zed"}]
-    return WIDTH, found, Options, OPTIONS.kind.name, len(START), helpers.scaled(2), last(), np.random.rand
+    return WIDTH, found, Options, OPTIONS.kind.name, len(START), helpers.scaled(triangle(3)), last()
 
 helpers.FACTOR = 10
 for _ in range(2):
@@ -73,7 +78,7 @@ def test_an_object_comes_back_without_the_modules_that_were_beside_it_and_shows_
     (project / "helpers.py").unlink()
     (project / "tools").rename("gone")
     printed = script(f"from fedclock._user import Hook\nprint(Hook('model', '{stub}', 'build', {{}}).call({{}}))")
-    assert printed.startswith("(3, ['ann', 'eve'], <class '__main__.Options'>, 'WIDE', 2, 20, 'end', ")
+    assert printed.startswith("(3, ['ann', 'eve'], <class '__main__.Options'>, 'WIDE', 2, 60, 'end')")
     for line in ("# WIDTH = 3", "# def build():", "#     return FACTOR * x"):
         assert line in stub.read_text().splitlines()
 
