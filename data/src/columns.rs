@@ -1,8 +1,9 @@
 //! Which columns of a table hold the client and the features. CSV and Parquet follow the same rules.
 
 use crate::config::DataConfig;
-use crate::files::Split;
+use crate::splits::Split;
 use fedclock_base::{Error, IdKey, Result};
+use fedclock_formats::names::listed;
 use std::path::Path;
 
 /// The names under which a column of clients is found without `data.client_column`.
@@ -91,7 +92,7 @@ impl Header<'_> {
             let name = self.names[column].to_lowercase();
             (natural_order(&name), name)
         });
-        if self.config.is_by_position() && self.split == Split::Train && !columns.is_sorted() {
+        if self.config.depends_on_feature_order() && self.split == Split::Train && !columns.is_sorted() {
             return Err("data.shape or data.normalize goes by the features' order, and the columns are not in the \
                         order of their names; list them in data.feature_columns"
                 .into());
@@ -104,27 +105,28 @@ impl Header<'_> {
     }
 }
 
-/// The first few of some names, for a message.
-pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 12;
-    let shown: Vec<String> = names.iter().take(SHOWN).map(|name| format!("{:?}", name.as_ref())).collect();
-    shown.join(", ") + if names.len() > SHOWN { ", …" } else { "" }
+/// A file, with the names of its features in lower case.
+#[derive(Clone, Copy)]
+pub(crate) struct FeatureNames<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) names: &'a [String],
 }
 
-/// Each argument is a file with the names of its features.
-pub(crate) fn check_same_features(first: (&Path, &[String]), second: (&Path, &[String])) -> Result<()> {
-    if first.1 == second.1 {
+/// Checks that neither file has a feature that the other lacks.
+pub(crate) fn check_same_features(first: FeatureNames, second: FeatureNames) -> Result<()> {
+    if first.names == second.names {
         return Ok(());
     }
-    for ((path, features), (other_path, other_features)) in [(first, second), (second, first)] {
-        if let Some(name) = features.iter().find(|name| !other_features.contains(name)) {
-            let cause = format!("there is no column {name:?}, but {} has one", path.display());
-            return Err(Error::in_file(other_path, cause));
+    for (one, other) in [(first, second), (second, first)] {
+        if let Some(name) = one.names.iter().find(|name| !other.names.contains(name)) {
+            let cause = format!("there is no column {name:?}, but {} has one", one.path.display());
+            return Err(Error::in_file(other.path, cause));
         }
     }
     Ok(())
 }
 
+/// A column named `id` is seldom meant as a feature.
 pub(crate) fn warn_of_ids(config: &DataConfig, path: &Path, features: &[String]) {
     if config.feature_columns.is_none() && features.iter().any(|name| name == "id") {
         tracing::warn!("{}: `id` is used as a feature; data.ignore_columns can leave it out", path.display());

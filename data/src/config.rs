@@ -1,44 +1,53 @@
-use crate::limits::{MAX_CLASSES, MAX_VALUES};
+//! The `[data]` section of a config, with its defaults. The modules `validate` and `unused` check it.
+
 use crate::samples::Shape;
-use crate::sources::cifar::Variant;
-use crate::sources::idx;
-use crate::sources::images::Canvas;
-use fedclock_base::{Error, IdKey, Invalid, Result, check};
-use fedclock_protocol::MAX_CLIENTS;
+use fedclock_base::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-const HOLDOUT: f64 = 0.1;
+const DEFAULT_HOLDOUT: f64 = 0.1;
 
-/// The `[data]` section.
+/// The `[data]` section. The order of the fields is that of the stored configs, whose digests cover it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DataConfig {
     pub(crate) source: Option<Source>,
+    /// The file, folder or archive that holds the data.
     pub path: Option<PathBuf>,
+    /// Where the test split is, if it is not under `path`.
     pub(crate) test_path: Option<PathBuf>,
+    /// A CSV that gives each image its client and its label.
     pub(crate) client_map: Option<PathBuf>,
     /// `FILE:FUNCTION` of the user's own data, in place of a source.
     pub python: Option<PathBuf>,
     /// Keyword arguments for the function in `python`.
     pub args: Option<toml::Table>,
-    shape: Option<Vec<usize>>,
+    /// The extents that a sample gets. Image files are resized to them, and other samples are only reshaped.
+    pub(crate) shape: Option<Vec<usize>>,
     pub(crate) label_column: Option<String>,
     pub(crate) client_column: Option<String>,
     pub(crate) feature_columns: Option<Vec<String>>,
     pub(crate) ignore_columns: Option<Vec<String>>,
+    /// The labels as the files spell them, in the order of their class numbers.
     pub(crate) classes: Option<Vec<String>>,
+    /// The number of clients, for data that does not name its own.
     pub clients: usize,
     pub(crate) partition: Partition,
+    /// The parameter of a Dirichlet partition. The lower it is, the fewer clients share a class.
     pub(crate) concentration: f64,
     pub(crate) shards_per_client: usize,
-    min_samples: u32,
-    max_samples: Option<u32>,
-    pub seed: Option<u64>,
-    holdout: Option<f64>,
+    /// A client with fewer samples than this is never sampled.
+    pub(crate) min_samples: u32,
+    /// A client with more samples than this is never sampled.
+    pub(crate) max_samples: Option<u32>,
+    /// The seed of every draw that is made for the data. Without it, the run's seed is used.
+    seed: Option<u64>,
+    /// The share of the samples that becomes the test set, if the data has no test split.
+    pub(crate) holdout: Option<f64>,
+    /// The share of the training samples that evaluations run on, in place of the test set.
     pub validation: f64,
+    /// The share of the clients whose training labels are all made wrong.
     pub flipped_clients: f64,
     pub normalize: Option<Normalize>,
     pub(crate) synthetic: SyntheticConfig,
@@ -59,14 +68,30 @@ pub(crate) enum Source {
     Images,
 }
 
+impl Source {
+    /// Whether the files are the user's own, and not one known data set. Such files may name their clients, and may
+    /// lack a test split.
+    pub(crate) fn reads_any_data(self) -> bool {
+        match self {
+            Self::Npz | Self::Leaf | Self::Csv | Self::Parquet | Self::Images => true,
+            Self::Synthetic | Self::Mnist | Self::FashionMnist | Self::Cifar10 | Self::Cifar100 => false,
+        }
+    }
+}
+
+/// How samples are divided among clients, if the data does not name its own.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Partition {
+    /// Evenly and at random.
     Iid,
+    /// Each class in shares that are drawn from a Dirichlet distribution.
     Dirichlet,
+    /// The samples are sorted by class and cut into shards, and each client gets a few of those.
     Shards,
 }
 
+/// The model sees (value − mean) / std. Each list has one number for all channels, or one for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Normalize {
@@ -74,11 +99,15 @@ pub struct Normalize {
     pub(crate) std: Vec<f64>,
 }
 
+/// The parameters of FedProx's Synthetic(α, β).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SyntheticConfig {
+    /// The standard deviation, across clients, of the mean of a client's labelling rule.
     pub(crate) alpha: f64,
+    /// The standard deviation, across clients, of the mean of a client's features.
     pub(crate) beta: f64,
+    /// Whether all clients share one rule and one distribution of features.
     pub(crate) iid: bool,
 }
 
@@ -120,6 +149,7 @@ impl Default for SyntheticConfig {
 }
 
 impl DataConfig {
+    /// The value of `data.source`, or `"python"` for data that the user's own function loads.
     pub fn source_name(&self) -> &'static str {
         match self.source {
             None if self.python.is_some() => "python",
@@ -136,7 +166,7 @@ impl DataConfig {
         }
     }
 
-    /// The settings that name files, by key.
+    /// The settings that name files, each with its key.
     pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
         let files = [
             ("data.path", &mut self.path),
@@ -147,111 +177,47 @@ impl DataConfig {
         files.into_iter().filter_map(|(key, path)| Some((key, path.as_mut()?))).collect()
     }
 
-    /// Writes out the hold-out, and where the data is if this machine has it in a usual place.
-    pub fn fill_defaults(&mut self) {
-        if matches!(self.source, Some(Source::Mnist | Source::FashionMnist)) && self.path.is_none() {
-            self.path = idx::locate(self.source_name()).ok();
-        }
-        if matches!(self.source, Some(Source::Npz | Source::Leaf | Source::Csv | Source::Parquet | Source::Images)) {
-            self.holdout = Some(self.holdout());
-        }
+    /// The seed of the data's draws in a run that has `run_seed`.
+    pub fn seed(&self, run_seed: u64) -> u64 {
+        self.seed.unwrap_or(run_seed)
     }
 
-    /// Whether a setting tells a sample's values apart by their position.
-    pub(crate) fn is_by_position(&self) -> bool {
-        self.shape().is_some() || self.normalize.as_ref().is_some_and(|each| each.mean.len().max(each.std.len()) > 1)
-    }
-
-    /// The share that data without a test split gives up for one.
+    /// The share of the samples that becomes the test set, if the data has no test split.
     pub(crate) fn holdout(&self) -> f64 {
-        self.holdout.unwrap_or(HOLDOUT)
+        self.holdout.unwrap_or(DEFAULT_HOLDOUT)
     }
 
+    /// `data.shape`, if it is set and has one to three extents.
     pub(crate) fn shape(&self) -> Option<Shape> {
-        match *self.shape.as_deref()? {
-            [features] => Some(Shape::flat(features)),
-            [height, width] => Some(Shape::image(1, height, width)),
-            [channels, height, width] => Some(Shape::image(channels, height, width)),
-            _ => None,
-        }
+        Shape::of_extents(self.shape.as_deref()?)
     }
 
-    pub fn validate(&self) -> Result<(), Invalid> {
-        let missing_path = |advice: &str| Err(Invalid::new("data.path", format!("is missing; {advice}")));
-        match (self.source, &self.path) {
-            (None, _) if self.python.is_some() => {}
-            (Some(_), _) if self.python.is_some() => {
-                return Err(Invalid::new("data.python", "takes the place of data.source; keep one of the two"));
-            }
-            (None, _) => {
-                let problem = "is missing; under [data], set it to \"synthetic\", \"mnist\", \"fashion-mnist\", \
-                               \"cifar10\", \"cifar100\", \"npz\", \"leaf\", \"csv\", \"parquet\" or \"images\"";
-                return Err(Invalid::new("data.source", problem));
-            }
-            (Some(Source::Npz), None) => return missing_path("name the .npz file, or a folder of them"),
-            (Some(Source::Cifar10), None) => return missing_path(&Variant::Ten.advice()),
-            (Some(Source::Cifar100), None) => return missing_path(&Variant::Fine.advice()),
-            (Some(Source::Cifar100), Some(_)) => _ = Variant::of_cifar100(self)?,
-            (Some(Source::Parquet), None) => return missing_path("name the .parquet file, or the folder of them"),
-            (Some(Source::Leaf), None) => return missing_path("name the folder, the archive or the .json file"),
-            (Some(Source::Csv), None) => return missing_path("name the .csv file"),
-            (Some(Source::Images), None) => return missing_path("name the folder of images"),
-            _ => {}
-        }
-        self.validate_layout()?;
-        check::positive("data.holdout", self.holdout())?;
-        check::below_one("data.holdout", self.holdout())?;
-        check::between("data.clients", self.clients, 1, MAX_CLIENTS)?;
-        check::positive("data.concentration", self.concentration)?;
-        check::between("data.shards_per_client", self.shards_per_client, 1, 1_000_000)?;
-        check::between("data.max_samples", self.max_samples.unwrap_or(u32::MAX), self.min_samples.max(1), u32::MAX)?;
-        check::below_one("data.validation", self.validation)?;
-        check::between("data.flipped_clients", self.flipped_clients, 0.0, 1.0)?;
-        check::between("data.synthetic.alpha", self.synthetic.alpha, 0.0, 1e6)?;
-        check::between("data.synthetic.beta", self.synthetic.beta, 0.0, 1e6)?;
-        if let Some(Normalize { mean, std }) = &self.normalize {
-            mean.iter().try_for_each(|&mean| check::between("data.normalize.mean", mean, -1e12, 1e12))?;
-            std.iter().try_for_each(|&std| check::positive("data.normalize.std", std))?;
-        }
-        Ok(())
+    /// Whether a setting treats a sample's values differently by their position, so that their order matters.
+    pub(crate) fn depends_on_feature_order(&self) -> bool {
+        let has_several_values = |normalize: &Normalize| normalize.mean.len() > 1 || normalize.std.len() > 1;
+        self.shape().is_some() || self.normalize.as_ref().is_some_and(has_several_values)
     }
 
-    fn validate_layout(&self) -> Result<(), Invalid> {
-        if self.shape.is_some() && self.shape().is_none() {
-            return Err(Invalid::new("data.shape", "must be [channels, height, width], such as [1, 28, 28]"));
-        } else if self.shape().is_some_and(|shape| !(1..=MAX_VALUES).contains(&shape.len())) {
-            return Err(Invalid::new("data.shape", format!("must make 1 to {MAX_VALUES} values a sample")));
-        } else if self.feature_columns.is_some() && self.ignore_columns.is_some() {
-            return Err(Invalid::new("data.ignore_columns", "does nothing beside data.feature_columns; keep one"));
-        }
-        if let (Some(Source::Images), Some(shape)) = (self.source, self.shape()) {
-            Canvas::resizing(shape)?;
-        }
-        let Some(classes) = &self.classes else { return Ok(()) };
-        let distinct = BTreeSet::from_iter(classes.iter().map(|name| IdKey::new(name))).len();
-        if distinct < classes.len() || !(1..=MAX_CLASSES as usize).contains(&distinct) {
-            return Err(Invalid::new("data.classes", format!("must list 1 to {MAX_CLASSES} classes, each once")));
-        }
-        Ok(())
-    }
-
-    /// The sizes of the clients that may be sampled.
-    pub fn eligible(&self) -> RangeInclusive<u32> {
+    /// How many samples a client must hold to be eligible, which means that a round may sample it.
+    pub fn eligible_sizes(&self) -> RangeInclusive<u32> {
         self.min_samples.max(1)..=self.max_samples.unwrap_or(u32::MAX)
     }
 
-    /// The same, where it is an error if none of `sizes` is among them.
-    pub fn eligible_sizes(&self, sizes: &[u32]) -> Result<RangeInclusive<u32>> {
-        let eligible = self.eligible();
-        if sizes.iter().any(|size| eligible.contains(size)) {
-            return Ok(eligible);
+    /// The largest of the clients' `sizes` that is eligible. It is an error if none is.
+    pub fn largest_eligible(&self, sizes: &[u32]) -> Result<u32> {
+        let eligible = self.eligible_sizes();
+        if let Some(&largest) = sizes.iter().filter(|size| eligible.contains(size)).max() {
+            return Ok(largest);
         }
-        Err(Error::Input(format!(
-            "no client is eligible: clients hold {} to {} samples, but data.min_samples is {}{}",
+        let mut problem = format!(
+            "no client is eligible: clients hold {} to {} samples, but data.min_samples is {}",
             sizes.iter().min().unwrap_or(&0),
             sizes.iter().max().unwrap_or(&0),
             self.min_samples,
-            self.max_samples.map_or(String::new(), |most| format!(" and data.max_samples is {most}")),
-        )))
+        );
+        if let Some(most) = self.max_samples {
+            problem += &format!(" and data.max_samples is {most}");
+        }
+        Err(Error::Input(problem))
     }
 }

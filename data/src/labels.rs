@@ -1,9 +1,9 @@
 //! Labels as files have them, which are numbers or the names of classes, and how they become class numbers.
 
-use crate::files::Split;
 use crate::limits::MAX_CLASSES;
-use crate::loaded::{Classes, whole_label};
+use crate::loaded::Classes;
 use crate::spelling::Spellings;
+use crate::splits::{BySplit, Split};
 use fedclock_base::{Error, IdKey, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -15,19 +15,40 @@ const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"
 /// What to do about a label that may be a slip.
 pub(crate) const REMEDY: &str = "correct it or, if it is a class of its own, list all classes in data.classes";
 
-/// A file's labels, each with its line.
-pub(crate) struct Labels<'a> {
-    pub(crate) path: &'a Path,
-    pub(crate) cells: Vec<(IdKey, u64)>,
+/// The labels of both splits as class numbers, and what those numbers stand for.
+pub(crate) struct Numbered {
+    pub(crate) classes: Classes,
+    pub(crate) labels: BySplit<Vec<u32>>,
 }
 
-/// As [`assign`], for labels in lines of text.
-pub(crate) fn number(splits: [&Labels; 2], listed: Option<&[String]>) -> Result<(Classes, [Vec<u32>; 2])> {
-    let labels = splits.map(|labels| labels.cells.iter().map(|(label, _)| label));
-    assign(labels, listed).map_err(|bad| {
-        let Labels { path, cells } = splits[bad.split as usize];
-        let (_, line) = cells[bad.sample];
-        Error::in_file(path, format!("line {line}: {}", bad.problem))
+/// The labels of a text file, as they are written there.
+pub(crate) struct TextLabels<'a> {
+    pub(crate) path: &'a Path,
+    labels: Vec<IdKey>,
+    /// The line that each label is on.
+    lines: Vec<u64>,
+}
+
+impl<'a> TextLabels<'a> {
+    pub(crate) fn new(path: &'a Path) -> Self {
+        Self { path, labels: Vec::new(), lines: Vec::new() }
+    }
+
+    pub(crate) fn push(&mut self, label: &str, line: u64) {
+        self.labels.push(IdKey::new(label));
+        self.lines.push(line);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.labels.len()
+    }
+}
+
+/// As [`number`], with an error that names the file and the line.
+pub(crate) fn number_text(files: BySplit<&TextLabels>, listed: Option<&[String]>) -> Result<Numbered> {
+    number(files.map(|file| file.labels.iter()), listed).map_err(|bad| {
+        let file = files[bad.split];
+        Error::in_file(file.path, format!("line {}: {}", file.lines[bad.sample], bad.problem))
     })
 }
 
@@ -39,11 +60,14 @@ pub(crate) struct BadLabel {
     pub(crate) problem: String,
 }
 
-/// Numbers the labels of the training and the test set. `listed` is `data.classes`, which settles every doubt.
-pub(crate) fn assign<'a>(
-    [train, test]: [impl Iterator<Item = &'a IdKey> + Clone; 2],
+/// Turns the labels of both splits into class numbers.
+///
+/// `listed` is `data.classes`, and a label's class is its position there. Without that list, labels that are mostly
+/// numbers are their own classes, and names are numbered in sorted order.
+pub(crate) fn number<'a>(
+    BySplit { train, test }: BySplit<impl Iterator<Item = &'a IdKey> + Clone>,
     listed: Option<&[String]>,
-) -> Result<(Classes, [Vec<u32>; 2]), BadLabel> {
+) -> Result<Numbered, BadLabel> {
     let mostly_numbers = || 2 * train.clone().filter(|label| is_number(label)).count() >= train.clone().count();
     let names = match listed {
         Some(listed) => Some(ClassNames::listed(listed)),
@@ -56,8 +80,14 @@ pub(crate) fn assign<'a>(
             format!("is not a whole number from 0, below {MAX_CLASSES}; to use other labels, list them in data.classes")
         }),
     };
-    let labels = [convert(Split::Train, train, class)?, convert(Split::Test, test, class)?];
-    Ok((names.map_or(Classes::Numbered, ClassNames::into_classes), labels))
+    let labels = BySplit { train: convert(Split::Train, train, class)?, test: convert(Split::Test, test, class)? };
+    let classes = names.map_or(Classes::Numbered, ClassNames::into_classes);
+    Ok(Numbered { classes, labels })
+}
+
+/// The class that a number stands for, if it is whole, not negative and below [`MAX_CLASSES`].
+pub(crate) fn whole_label(number: f64) -> Option<u32> {
+    (number.fract() == 0.0 && (0.0..MAX_CLASSES.into()).contains(&number)).then_some(number as u32)
 }
 
 /// Maps each label. An error of `rule` is words that can follow the label.
@@ -91,11 +121,33 @@ pub(crate) fn of_truth(truth: bool) -> IdKey {
     IdKey::new(if truth { "True" } else { "False" })
 }
 
-/// The class of a one-hot row, in which one value is 1 and all others are 0.
+/// Why a row of numbers is not one-hot.
+pub(crate) enum NotOneHot<T> {
+    /// It has this value, which is neither 0 nor 1.
+    OtherValue(T),
+    /// It has this many ones, in place of exactly one.
+    Ones(usize),
+}
+
+/// The class of a one-hot row, which is the position of its only 1. All its other values must be 0.
+pub(crate) fn one_hot_class<T: Copy + Into<f64>>(row: &[T]) -> Result<usize, NotOneHot<T>> {
+    let mut class = 0;
+    let mut ones = 0;
+    for (position, &value) in row.iter().enumerate() {
+        if value.into() == 1.0 {
+            class = position;
+            ones += 1;
+        } else if value.into() != 0.0 {
+            return Err(NotOneHot::OtherValue(value));
+        }
+    }
+    if ones == 1 { Ok(class) } else { Err(NotOneHot::Ones(ones)) }
+}
+
+/// The [`one_hot_class`] of a row, as a label that has still to be numbered.
 pub(crate) fn of_one_hot(row: &[f64]) -> Option<IdKey> {
-    let class = row.iter().position(|&value| value == 1.0)?;
-    let zeros = row.iter().filter(|&&value| value == 0.0).count();
-    (zeros + 1 == row.len()).then_some(IdKey::Integer(class as i128))
+    let class = one_hot_class(row).ok()?;
+    Some(IdKey::Integer(class as i128))
 }
 
 /// The names among the training labels, unless one looks like a slip.
@@ -178,14 +230,17 @@ mod tests {
 
     /// The classes and the training labels. The arguments are lists of words.
     fn numbered(train: &str, test: &str, listed: &str) -> Result<(Classes, Vec<u32>)> {
-        let labels = |(path, words): (&'static str, &str)| Labels {
-            path: Path::new(path),
-            cells: words.split_whitespace().map(IdKey::new).zip(2..).collect(),
+        let file = |name: &'static str, words: &str| {
+            let mut file = TextLabels::new(Path::new(name));
+            for (word, line) in words.split_whitespace().zip(2..) {
+                file.push(word, line);
+            }
+            file
         };
         let listed: Vec<String> = listed.split_whitespace().map(String::from).collect();
-        let splits = [("train", train), ("test", test)].map(labels);
-        let (classes, [train, _]) = number(splits.each_ref(), (!listed.is_empty()).then_some(&listed))?;
-        Ok((classes, train))
+        let files = BySplit { train: file("train", train), test: file("test", test) };
+        let Numbered { classes, labels } = number_text(files.as_ref(), (!listed.is_empty()).then_some(&listed))?;
+        Ok((classes, labels.train))
     }
 
     #[test]

@@ -1,29 +1,46 @@
-//! Where samples come from, and which client holds which.
+//! Where samples come from, and which client holds which. This crate knows nothing of models or back ends.
+//!
+//! Loading a data set takes three steps:
+//!
+//! 1. `config` holds the `[data]` section, and `validate` checks it.
+//! 2. One of the readers in `sources` turns the user's files into a `Loaded`, which has the samples as the files give
+//!    them. If decoding is slow, `cache` keeps the result on disk.
+//! 3. `prepare` sets samples aside for evaluation, divides the rest among the clients and returns a `Dataset`.
+//!
+//! Synthetic data skips the second step, since its samples are made when they are needed.
+//!
+//! The items that are public serve the crate `fedclock-learner`, and may change in any release.
 
+mod archives;
+mod bundle;
 mod cache;
 mod columns;
 mod config;
 mod dataset;
+mod divergence;
 mod files;
+mod flips;
 mod labels;
 mod limits;
 mod loaded;
 mod partition;
+mod prepare;
 mod progress;
-#[cfg(test)]
-mod reader_tests;
 mod samples;
 mod sources;
 mod spelling;
 mod splits;
 mod synthetic;
+#[cfg(test)]
+mod tests;
 mod unused;
+mod validate;
 
 #[doc(hidden)]
 pub use {
     config::DataConfig,
-    dataset::{Dataset, probe_rows},
-    loaded::{Classes, Loaded, Owners},
+    dataset::{ClientRows, Dataset, probe_positions},
+    loaded::Owners,
     samples::{Features, Samples, Shape},
     sources::find_fashion_mnist,
 };

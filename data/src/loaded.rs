@@ -1,6 +1,5 @@
-//! What a reader returns, and the rules that all readers share.
+//! What a reader returns: the samples as the files give them, before they are divided among clients.
 
-use crate::limits::MAX_CLASSES;
 use crate::samples::{Samples, Shape};
 use fedclock_base::{IdKey, Invalid, Purpose, Result, stream};
 use fedclock_protocol::MAX_CLIENTS;
@@ -11,27 +10,29 @@ use std::iter::repeat_n;
 const MAX_ID_BYTES: usize = 128;
 
 #[derive(Debug, PartialEq)]
-pub struct Loaded {
-    pub shape: Shape,
-    pub classes: Classes,
-    pub train: Samples,
-    /// Empty if the data has no test split.
-    pub test: Samples,
-    pub owners: Option<Owners>,
+pub(crate) struct Loaded {
+    pub(crate) shape: Shape,
+    pub(crate) classes: Classes,
+    pub(crate) train: Samples,
+    /// This is empty if the data has no test split.
+    pub(crate) test: Samples,
+    /// This is `None` if the data does not say which client holds each sample.
+    pub(crate) owners: Option<Owners>,
 }
 
 /// What the labels stand for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Classes {
-    /// Themselves: the classes run from 0 to the largest label.
+pub(crate) enum Classes {
+    /// The labels are only numbers, and the classes run from 0 to the largest of them.
     Numbered,
+    /// A label is a position in this list of names.
     Named(Vec<String>),
-    /// Positions in this alphabet, as the features are.
+    /// The data is text. Labels and features are both positions in this alphabet.
     Characters(String),
 }
 
 impl Classes {
-    pub(crate) fn names(self) -> Option<Vec<String>> {
+    pub(crate) fn into_names(self) -> Option<Vec<String>> {
         match self {
             Self::Numbered => None,
             Self::Named(names) => Some(names),
@@ -40,35 +41,59 @@ impl Classes {
     }
 }
 
-/// The clients that the data itself names.
+/// The clients that the data itself names, and which of them holds each sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owners {
-    /// In id order.
+    /// The clients' ids, in the order of [`IdKey`].
     pub ids: Vec<String>,
-    /// Each sample's position in `ids`. `test` may be empty.
+    /// For each training sample, the position of its client in `ids`.
     pub train: Vec<u32>,
+    /// The same for each test sample. This is empty if the test split names no clients.
     pub test: Vec<u32>,
 }
 
+/// Consecutive samples of a split that one client holds.
+#[derive(Clone)]
+pub(crate) struct ClientRun {
+    pub(crate) client: IdKey,
+    pub(crate) samples: usize,
+}
+
+impl ClientRun {
+    pub(crate) fn single(client: IdKey) -> Self {
+        Self { client, samples: 1 }
+    }
+}
+
 impl Owners {
-    /// From runs of samples: the client that each belongs to, and its length.
-    pub(crate) fn new(train: &[(IdKey, usize)], test: &[(IdKey, usize)]) -> Result<Self, String> {
-        let mut keys: Vec<&IdKey> = train.iter().chain(test).map(|(id, _)| id).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let ids: Vec<String> = keys.iter().map(|id| id.to_string()).collect();
+    /// Numbers the clients of both splits. A client may have any number of runs.
+    pub(crate) fn new(train: &[ClientRun], test: &[ClientRun]) -> Result<Self, String> {
+        let mut clients: Vec<&IdKey> = train.iter().chain(test).map(|run| &run.client).collect();
+        clients.sort_unstable();
+        clients.dedup();
+        let ids: Vec<String> = clients.iter().map(|client| client.to_string()).collect();
         if ids.len() > MAX_CLIENTS || ids.iter().any(|id| id.len() > MAX_ID_BYTES) {
             return Err(format!("the clients are over the limit of {MAX_CLIENTS} ids of {MAX_ID_BYTES} bytes each"));
         }
-        let positions = |runs: &[(IdKey, usize)]| {
-            runs.iter().flat_map(|(id, len)| repeat_n(keys.partition_point(|&other| other < id) as u32, *len)).collect()
+        let owner_of_each_sample = |runs: &[ClientRun]| {
+            let mut owners = Vec::new();
+            for run in runs {
+                let position = clients.partition_point(|&other| *other < run.client);
+                owners.extend(repeat_n(position as u32, run.samples));
+            }
+            owners
         };
-        Ok(Self { train: positions(train), test: positions(test), ids })
+        Ok(Self { ids, train: owner_of_each_sample(train), test: owner_of_each_sample(test) })
+    }
+
+    /// The client of each of these training samples.
+    pub(crate) fn of_training_rows(&self, rows: &[u32]) -> Vec<u32> {
+        rows.iter().map(|&row| self.train[row as usize]).collect()
     }
 }
 
 impl Loaded {
-    /// Gives each sample's values another shape, in the order that they have.
+    /// Gives the samples another shape with as many values. The values keep their order.
     pub(crate) fn reshape(&mut self, shape: Shape) -> Result<()> {
         if shape.len() != self.shape.len() {
             let problem = format!("makes {} values a sample, but the data has {}", shape.len(), self.shape);
@@ -78,38 +103,46 @@ impl Loaded {
         Ok(())
     }
 
-    /// Moves `share` of the training samples to the test set: of each client if they are named, or else of each class.
+    /// Moves `share` of the training samples to the test set. Each client gives that share if the data names its
+    /// clients, and otherwise each class does.
     pub(crate) fn hold_out(&mut self, share: f64, seed: u64) -> Result<()> {
+        let group_of_row = match &self.owners {
+            Some(owners) => &owners.train,
+            None => &self.train.labels,
+        };
         let mut rows: Vec<u32> = (0..self.train.len() as u32).collect();
         rows.shuffle(&mut stream(seed, Purpose::HoldOut, [0, 0]));
-        let groups = self.owners.as_ref().map_or(&self.train.labels, |owners| &owners.train);
-        rows.sort_by_key(|&row| groups[row as usize]);
-        // Taking evenly spaced rows gives every group its share to within one sample.
-        let due = |rows: usize| (share * rows as f64).round();
-        let (mut kept, mut held) = (Vec::new(), Vec::new());
+        rows.sort_by_key(|&row| group_of_row[row as usize]);
+
+        // The rows of a group are now together, so evenly spaced rows give each group its share to within one sample.
+        let due_from_first = |count: usize| (share * count as f64).round();
+        let mut kept = Vec::new();
+        let mut held = Vec::new();
         for (place, row) in rows.into_iter().enumerate() {
-            if due(place + 1) > due(place) { held.push(row) } else { kept.push(row) }
+            if due_from_first(place + 1) > due_from_first(place) {
+                held.push(row);
+            } else {
+                kept.push(row);
+            }
         }
         if held.is_empty() || kept.is_empty() {
-            let (count, side) = (self.train.len(), if held.is_empty() { "test" } else { "train" });
+            let count = self.train.len();
+            let side = if held.is_empty() { "test" } else { "train" };
             let problem =
                 format!("{share} of {count} samples leaves none to {side} on, and the data has no test split");
             return Err(Invalid::new("data.holdout", problem).into());
         }
+
         kept.sort_unstable();
         held.sort_unstable();
-        (self.train, self.test) = (self.train.select(&kept), self.train.select(&held));
+        self.test = self.train.select(&held);
+        self.train = self.train.select(&kept);
         if let Some(owners) = &mut self.owners {
-            let of = |rows: &[u32]| rows.iter().map(|&row| owners.train[row as usize]).collect();
-            (owners.train, owners.test) = (of(&kept), of(&held));
+            owners.test = owners.of_training_rows(&held);
+            owners.train = owners.of_training_rows(&kept);
         }
         Ok(())
     }
-}
-
-/// A number as a label, if it can be one.
-pub(crate) fn whole_label(number: f64) -> Option<u32> {
-    (number.fract() == 0.0 && (0.0..MAX_CLASSES.into()).contains(&number)).then_some(number as u32)
 }
 
 #[cfg(test)]
@@ -121,7 +154,8 @@ mod tests {
 
     /// The rows in the training and the test set, when client `c` has `sizes[c]` samples.
     fn split(sizes: &[usize], share: f64, seed: u64) -> [Vec<(u32, usize)>; 2] {
-        let runs: Vec<_> = (0..).map(IdKey::Integer).zip(sizes.iter().copied()).collect();
+        let runs: Vec<_> =
+            (0..).zip(sizes).map(|(id, &samples)| ClientRun { client: IdKey::Integer(id), samples }).collect();
         let count = sizes.iter().sum();
         let train = Samples::floats((0..count).map(|row| row as f32).collect(), 1, vec![0; count]);
         let owners = Owners::new(&runs, &[]).ok();

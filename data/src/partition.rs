@@ -1,11 +1,20 @@
+//! Divides samples among clients, for data that does not name its own.
+
 use crate::config::{DataConfig, Partition};
 use fedclock_base::{Purpose, Rng, stream};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use rand_distr::{Exp1, Gamma};
 
-/// Gives each of `rows` to one client, as (client, row) pairs. A client may end up with none.
-pub(crate) fn assign(config: &DataConfig, seed: u64, mut rows: Vec<u32>, labels: &[u32]) -> Vec<(u32, u32)> {
+/// Says that a client holds a row of the training table. Assignments sort by client, and then by row.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Assignment {
+    pub(crate) client: u32,
+    pub(crate) row: u32,
+}
+
+/// Gives each of `rows` to one client. A client may end up with none. `labels` has the label of every row of the table.
+pub(crate) fn assign(config: &DataConfig, seed: u64, mut rows: Vec<u32>, labels: &[u32]) -> Vec<Assignment> {
     let mut rng = stream(seed, Purpose::Partition, [0, 0]);
     rows.shuffle(&mut rng);
     let label = |row: &u32| labels[*row as usize];
@@ -13,39 +22,68 @@ pub(crate) fn assign(config: &DataConfig, seed: u64, mut rows: Vec<u32>, labels:
         Partition::Iid => (0..config.clients as u32).cycle().take(rows.len()).collect(),
         Partition::Shards => {
             rows.sort_by_key(label);
-            let shards = config.clients * config.shards_per_client;
-            // With more shards than rows, each row is a shard and the other shards are empty.
-            let dealt = rand::seq::index::sample(&mut rng, shards, shards.min(rows.len()));
-            (0..rows.len()).map(|i| (dealt.index(i * dealt.len() / rows.len()) % config.clients) as u32).collect()
+            shard_owners(rows.len(), config.clients, config.shards_per_client, &mut rng)
         }
         Partition::Dirichlet => {
             rows.sort_by_key(label);
-            let classes = rows.chunk_by(|a, b| label(a) == label(b));
-            classes.flat_map(|class| split(class.len(), config.clients, config.concentration, &mut rng)).collect()
+            let mut owners = Vec::with_capacity(rows.len());
+            for class in rows.chunk_by(|a, b| label(a) == label(b)) {
+                owners.extend(dirichlet_owners(class.len(), config.clients, config.concentration, &mut rng));
+            }
+            owners
         }
     };
-    owners.into_iter().zip(rows).collect()
+    owners.into_iter().zip(rows).map(|(client, row)| Assignment { client, row }).collect()
 }
 
-/// The owners of one class's samples, in shares drawn from a symmetric Dirichlet distribution.
-fn split(samples: usize, clients: usize, concentration: f64, rng: &mut Rng) -> Vec<u32> {
-    // Beyond these bounds the shares no longer change.
-    let concentration = concentration.clamp(1e-100, 1e15);
-    // Gamma(α) is Gamma(α + 1) × U^(1/α). Logarithms keep a tiny α from making every share zero.
-    let gamma = Gamma::new(concentration + 1.0, 1.0).expect("the shape is positive");
-    let logs: Vec<f64> =
-        (0..clients).map(|_| libm::log(rng.sample(gamma)) - rng.sample::<f64, _>(Exp1) / concentration).collect();
-    let largest = logs.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+/// Cuts a sequence of samples into equal shards and deals those out at random. Returns the client of each sample.
+fn shard_owners(samples: usize, clients: usize, shards_per_client: usize, rng: &mut Rng) -> Vec<u32> {
+    // Each client has `shards_per_client` slots: slot `s` belongs to client `s % clients`.
+    let slots = clients * shards_per_client;
+    // With more slots than samples, each sample is a shard and the other slots stay empty.
+    let shards = slots.min(samples);
+    let slot_of_shard = rand::seq::index::sample(rng, slots, shards);
+    let owner = |sample: usize| {
+        let shard = sample * shards / samples;
+        (slot_of_shard.index(shard) % clients) as u32
+    };
+    (0..samples).map(owner).collect()
+}
+
+/// Divides the samples of one class in shares from a symmetric Dirichlet distribution. Returns the client of each.
+fn dirichlet_owners(samples: usize, clients: usize, concentration: f64, rng: &mut Rng) -> Vec<u32> {
+    // Client `c` gets the stretch from `bounds[c - 1]` to `bounds[c]` of a line whose length is `total`.
+    let mut bounds = Vec::with_capacity(clients);
     let mut total = 0.0;
-    let running = logs.iter().map(|log| {
-        total += libm::exp(log - largest);
-        total
-    });
-    let bounds: Vec<f64> = running.collect();
-    // Evenly spaced points from a random start round each share up or down without favouring any client.
+    for weight in dirichlet_weights(clients, concentration, rng) {
+        total += weight;
+        bounds.push(total);
+    }
+    // The samples are evenly spaced points on that line. A random start rounds each share up or down without
+    // favouring any client.
     let start: f64 = rng.random();
-    let owner = |i: usize| bounds.partition_point(|&bound| bound <= (i as f64 + start) / samples as f64 * total);
-    (0..samples).map(|i| owner(i).min(clients - 1) as u32).collect()
+    let owner = |sample: usize| {
+        let point = (sample as f64 + start) / samples as f64 * total;
+        bounds.partition_point(|&bound| bound <= point).min(clients - 1) as u32
+    };
+    (0..samples).map(owner).collect()
+}
+
+/// One draw of Gamma(α) for each client, scaled so that the largest is 1. Divided by their sum, they are Dirichlet.
+fn dirichlet_weights(clients: usize, concentration: f64, rng: &mut Rng) -> Vec<f64> {
+    // Beyond these bounds the shares no longer change.
+    let alpha = concentration.clamp(1e-100, 1e15);
+    // A tiny α would round every draw to zero, so logarithms are drawn. Gamma(α) is Gamma(α + 1) × U^(1/α) for a
+    // uniform U, and −log U is exponential.
+    let gamma = Gamma::new(alpha + 1.0, 1.0).expect("the shape is positive");
+    let mut logs = Vec::with_capacity(clients);
+    for _ in 0..clients {
+        let log_gamma = libm::log(rng.sample(gamma));
+        let exponential: f64 = rng.sample(Exp1);
+        logs.push(log_gamma - exponential / alpha);
+    }
+    let largest = logs.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    logs.into_iter().map(|log| libm::exp(log - largest)).collect()
 }
 
 #[cfg(test)]
@@ -58,11 +96,13 @@ mod tests {
     fn counts(settings: &str, clients: usize, samples: u32) -> Vec<[usize; 10]> {
         let config = toml::from_str(&format!("clients = {clients}\n{settings}")).unwrap();
         let labels: Vec<u32> = (0..samples).map(|row| row % 10).collect();
-        let mut pairs = assign(&config, 1, (0..samples).collect(), &labels);
-        pairs.sort_by_key(|&(_, row)| row);
-        assert!(pairs.iter().map(|&(_, row)| row).eq(0..samples), "every row has exactly one owner");
+        let mut assigned = assign(&config, 1, (0..samples).collect(), &labels);
+        assigned.sort_by_key(|assignment| assignment.row);
+        assert!(assigned.iter().map(|assignment| assignment.row).eq(0..samples), "every row has exactly one owner");
         let mut counts = vec![[0; 10]; clients];
-        pairs.iter().for_each(|&(client, row)| counts[client as usize][row as usize % 10] += 1);
+        for Assignment { client, row } in assigned {
+            counts[client as usize][row as usize % 10] += 1;
+        }
         counts
     }
 

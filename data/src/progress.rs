@@ -12,38 +12,43 @@ const MAX_THREADS: usize = 16;
 const BAR_AFTER: Duration = Duration::from_millis(300);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
-/// Prints a line of progress, whether or not anyone can read it.
+/// Prints a line on standard error. Unlike `eprintln!`, it does not panic if that has been closed.
 pub(crate) fn note(text: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-/// A task that shows on standard error once it has taken a while.
+/// A task that shows on standard error once it has taken a while: as a bar on a terminal, and as lines in a log.
 pub(crate) struct Progress {
     bar: ProgressBar,
     total: usize,
-    /// The steps done, and when the task began or last printed a line.
-    state: Mutex<(usize, Instant)>,
+    state: Mutex<State>,
+}
+
+struct State {
+    steps_done: usize,
+    /// When the task began, or last printed a line.
+    quiet_since: Instant,
 }
 
 impl Progress {
     pub(crate) fn new(task: &'static str, total: usize) -> Self {
         let style = ProgressStyle::with_template("{prefix} {pos}/{len} {wide_bar} {eta} left");
-        let bar = ProgressBar::new(total as u64).with_style(style.expect("the template is valid"));
-        Self {
-            bar: bar.with_prefix(task).with_finish(ProgressFinish::AndClear),
-            total,
-            state: (0, Instant::now()).into(),
-        }
+        let bar = ProgressBar::new(total as u64)
+            .with_style(style.expect("the template is valid"))
+            .with_prefix(task)
+            .with_finish(ProgressFinish::AndClear);
+        Self { bar, total, state: Mutex::new(State { steps_done: 0, quiet_since: Instant::now() }) }
     }
 
     pub(crate) fn step(&self) {
-        let (done, since) = &mut *self.state.lock().expect("no step panics");
-        *done += 1;
-        if !self.bar.is_hidden() && since.elapsed() > BAR_AFTER {
-            self.bar.set_position(*done as u64);
-        } else if since.elapsed() > LINE_EVERY {
-            note(format_args!("{} {done}/{}", self.bar.prefix(), self.total));
-            *since = Instant::now();
+        let mut state = self.state.lock().expect("no step panics");
+        state.steps_done += 1;
+        let quiet_for = state.quiet_since.elapsed();
+        if !self.bar.is_hidden() && quiet_for > BAR_AFTER {
+            self.bar.set_position(state.steps_done as u64);
+        } else if quiet_for > LINE_EVERY {
+            note(format_args!("{} {}/{}", self.bar.prefix(), state.steps_done, self.total));
+            state.quiet_since = Instant::now();
         }
     }
 }
@@ -54,17 +59,23 @@ pub(crate) fn in_parallel<T, U: Send>(
     items: impl ExactSizeIterator<Item = T> + Send,
     work: impl Fn(T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
-    let (progress, threads) = (Progress::new(task, items.len()), items.len().min(cores()).min(MAX_THREADS));
+    let progress = Progress::new(task, items.len());
+    let threads = items.len().min(cores()).min(MAX_THREADS);
+    // After an error the queue becomes `None`. Items are taken in order, so all the earlier ones still finish.
     let queue = Mutex::new(Some(items.enumerate()));
-    let queue = || queue.lock().expect("taking an item does not panic");
-    let next = || queue().as_mut()?.next();
+    let lock_queue = || queue.lock().expect("taking an item does not panic");
+    let next_item = || lock_queue().as_mut()?.next();
     let worker = || {
-        let results = std::iter::from_fn(&next).map(|(index, item)| {
-            let result = work(item).inspect_err(|_| *queue() = None);
+        let mut results = Vec::new();
+        while let Some((index, item)) = next_item() {
+            let result = work(item);
+            if result.is_err() {
+                *lock_queue() = None;
+            }
             progress.step();
-            (index, result)
-        });
-        results.collect::<Vec<_>>()
+            results.push((index, result));
+        }
+        results
     };
     let mut results: Vec<_> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();

@@ -1,11 +1,59 @@
-//! Which split a file is in and whose it is, going by its name as Hugging Face does. Parquet and npz share this rule.
+//! The splits of a data set, and how the name of a file or an array tells which split it belongs to.
 
-use std::ops::Range;
+use serde::{Deserialize, Serialize};
+use std::ops::{Index, IndexMut, Range};
 use std::path::Path;
 
-const SEPARATORS: [char; 5] = ['/', '-', '_', '.', ' '];
+/// The two splits that a reader returns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Split {
+    Train,
+    Test,
+}
 
-/// What samples are meant for.
+/// One value for each [`Split`]. The cache stores the fields in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BySplit<T> {
+    pub(crate) train: T,
+    pub(crate) test: T,
+}
+
+impl<T> BySplit<T> {
+    pub(crate) fn map<U>(self, mut convert: impl FnMut(T) -> U) -> BySplit<U> {
+        BySplit { train: convert(self.train), test: convert(self.test) }
+    }
+
+    /// As [`Self::map`], stopping at the first error. The training split goes first.
+    pub(crate) fn try_map<U, E>(self, mut convert: impl FnMut(T) -> Result<U, E>) -> Result<BySplit<U>, E> {
+        Ok(BySplit { train: convert(self.train)?, test: convert(self.test)? })
+    }
+
+    pub(crate) fn as_ref(&self) -> BySplit<&T> {
+        BySplit { train: &self.train, test: &self.test }
+    }
+}
+
+impl<T> Index<Split> for BySplit<T> {
+    type Output = T;
+
+    fn index(&self, split: Split) -> &T {
+        match split {
+            Split::Train => &self.train,
+            Split::Test => &self.test,
+        }
+    }
+}
+
+impl<T> IndexMut<Split> for BySplit<T> {
+    fn index_mut(&mut self, split: Split) -> &mut T {
+        match split {
+            Split::Train => &mut self.train,
+            Split::Test => &mut self.test,
+        }
+    }
+}
+
+/// The split that a name stands for. A reader either uses validation samples as its test split or leaves them out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SplitName {
     Train,
@@ -13,70 +61,100 @@ pub(crate) enum SplitName {
     Test,
 }
 
-/// What the path of a file says.
+/// The words that name a split, in the name of a file or of an array. A word comes before any that it starts with.
+pub(crate) const SPLIT_WORDS: [(&str, SplitName); 7] = [
+    ("training", SplitName::Train),
+    ("train", SplitName::Train),
+    ("validation", SplitName::Validation),
+    ("valid", SplitName::Validation),
+    ("val", SplitName::Validation),
+    ("testing", SplitName::Test),
+    ("test", SplitName::Test),
+];
+
+/// The further words that Hugging Face knows in the names of files. They do not count for arrays: an archive with an
+/// `x_eval` gets a hold-out, and stored runs depend on that.
+const FILE_SPLIT_WORDS: [(&str, SplitName); 3] =
+    [("evaluation", SplitName::Test), ("eval", SplitName::Test), ("dev", SplitName::Validation)];
+
+/// What stands between the words of a path.
+const SEPARATORS: [char; 5] = ['/', '-', '_', '.', ' '];
+
+/// What the path of a file says about its samples. Parquet and npz both read it as Hugging Face does.
 pub(crate) struct FileName {
     /// The path within the data's folder, without the extension.
     pub(crate) name: String,
-    /// The split, and where its word starts in `name`.
-    pub(crate) split: Option<(SplitName, usize)>,
-    /// `name` without the split's word, which is the file's client if files are clients.
+    /// The word in `name` that gives the split, if there is one.
+    pub(crate) split_word: Option<SplitWord>,
+    /// `name` without that word. If each file is a client, this is the client's id.
     pub(crate) owner: String,
 }
 
-impl FileName {
-    /// A folder that is just a split's word comes first, and otherwise the word nearest to the end counts.
-    pub(crate) fn new(relative: &Path, files_are_clients: bool) -> Self {
-        let name = relative.with_extension("").to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
-        let words = split_words(&name, files_are_clients);
-        let Some(chosen) = words.iter().max_by_key(|word| (word.is_folder, word.place.start)) else {
-            return Self { owner: name.clone(), split: None, name };
-        };
-        // A file may repeat the word of its folder, as `test/test_3` does.
-        let is_chosen = |word: &&Word| word.place == chosen.place || chosen.is_folder && word.split == chosen.split;
-        let mut owner = name.clone();
-        for Word { place, .. } in words.iter().rev().filter(is_chosen) {
-            let start = owner[..place.start].trim_end_matches(SEPARATORS).len();
-            owner.replace_range(start..place.end, "");
-        }
-        Self { name, split: Some((chosen.split, chosen.place.start)), owner: owner.trim_matches(SEPARATORS).into() }
-    }
-}
-
 /// A word in a path that names a split.
-struct Word {
-    split: SplitName,
-    place: Range<usize>,
+#[derive(Clone)]
+pub(crate) struct SplitWord {
+    pub(crate) split: SplitName,
+    /// The bytes of the path that it takes up.
+    pub(crate) place: Range<usize>,
     /// Whether it is the whole name of a folder.
     is_folder: bool,
 }
 
-fn split_words(name: &str, files_are_clients: bool) -> Vec<Word> {
+impl FileName {
+    /// If the path has several words for a split, a folder that is just such a word wins. Otherwise the last one does.
+    pub(crate) fn new(relative: &Path, files_are_clients: bool) -> Self {
+        let name = relative.with_extension("").to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
+        let words = split_words(&name, files_are_clients);
+        let Some(chosen) = words.iter().max_by_key(|word| (word.is_folder, word.place.start)) else {
+            return Self { owner: name.clone(), split_word: None, name };
+        };
+        let mut owner = name.clone();
+        for word in words.iter().rev() {
+            // A file may repeat the word of its folder, as `test/test_3` does.
+            let is_repeat = chosen.is_folder && word.split == chosen.split;
+            if word.place == chosen.place || is_repeat {
+                let start = owner[..word.place.start].trim_end_matches(SEPARATORS).len();
+                owner.replace_range(start..word.place.end, "");
+            }
+        }
+        Self { name, split_word: Some(chosen.clone()), owner: owner.trim_matches(SEPARATORS).into() }
+    }
+
+    pub(crate) fn split(&self) -> Option<SplitName> {
+        self.split_word.as_ref().map(|word| word.split)
+    }
+}
+
+fn split_words(name: &str, files_are_clients: bool) -> Vec<SplitWord> {
+    let ends_word = |character: char| !character.is_alphabetic();
     let mut words = Vec::new();
     let mut start = 0;
-    for piece in name.split_inclusive(|character: char| !character.is_alphabetic()) {
-        let word = piece.trim_end_matches(|character: char| !character.is_alphabetic());
+    for piece in name.split_inclusive(ends_word) {
+        let word = piece.trim_end_matches(ends_word);
         let place = start..start + word.len();
-        let (before, after) = (&name[..place.start], &name[place.end..]);
+        let before = &name[..place.start];
+        let after = &name[place.end..];
         let is_folder = (before.is_empty() || before.ends_with(['/', '='])) && after.starts_with('/');
+        // In a folder such as `site=test`, the word is the value of a column.
         let is_value = before.rsplit('/').next().is_some_and(|part| part.contains('=') && part != "split=");
         // Among clients, `dev_3` is a device.
         let is_device = files_are_clients && !is_folder && word.eq_ignore_ascii_case("dev");
-        if let Some(split) = split_of(word).filter(|_| !is_value && !is_device) {
-            words.push(Word { split, place, is_folder });
+        if let Some(split) = split_of_file_word(word)
+            && !is_value
+            && !is_device
+        {
+            words.push(SplitWord { split, place, is_folder });
         }
         start += piece.len();
     }
     words
 }
 
-fn split_of(word: &str) -> Option<SplitName> {
+/// The word may end in `set` or `data`, as `TestSet` does.
+fn split_of_file_word(word: &str) -> Option<SplitName> {
     let word = word.to_lowercase();
-    match word.strip_suffix("set").or(word.strip_suffix("data")).unwrap_or(&word) {
-        "train" | "training" => Some(SplitName::Train),
-        "test" | "testing" | "eval" | "evaluation" => Some(SplitName::Test),
-        "validation" | "valid" | "val" | "dev" => Some(SplitName::Validation),
-        _ => None,
-    }
+    let stem = word.strip_suffix("set").or(word.strip_suffix("data")).unwrap_or(&word);
+    SPLIT_WORDS.iter().chain(&FILE_SPLIT_WORDS).find(|(known, _)| *known == stem).map(|&(_, split)| split)
 }
 
 #[cfg(test)]
@@ -101,7 +179,7 @@ mod tests {
             ("dev/dev1", Some(Validation), "dev1"),
         ] {
             let found = FileName::new(Path::new(&format!("{name}.npz")), true);
-            assert_eq!((found.split.map(|(split, _)| split), &*found.owner), (split, owner), "{name}");
+            assert_eq!((found.split(), &*found.owner), (split, owner), "{name}");
         }
     }
 }

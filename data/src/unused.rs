@@ -81,22 +81,24 @@ impl DataConfig {
         let is_among = |keys: &[&str]| keys.iter().any(|outer| is_within(key, outer));
         match self.source {
             None => is_among(&["data.clients", "data.path"]),
-            Some(Source::Npz | Source::Leaf | Source::Csv | Source::Parquet | Source::Images) => {
+            Some(source) if source.reads_any_data() => {
                 is_among(&OF_PARTITION) || is_among(&["data.clients", "data.holdout", "data.seed", "data.normalize"])
             }
-            Some(Source::Synthetic | Source::Mnist | Source::FashionMnist | Source::Cifar10 | Source::Cifar100) => {
-                false
-            }
+            Some(_) => false,
         }
     }
 
     /// Warns of each setting that is not at its default, and that this source has no use for.
     pub fn warn_of_unused(&self) {
-        let [own, usual] = [self, &Self::default()].map(|config| toml::Table::try_from(config).unwrap_or_default());
+        let given = toml::Table::try_from(self).unwrap_or_default();
+        let defaults = toml::Table::try_from(Self::default()).unwrap_or_default();
         let unused = self.unused();
-        let changed = own.keys().filter(|name| own.get(*name) != usual.get(*name));
-        for warning in changed.filter_map(|name| unused.warning(&format!("data.{name}"))) {
-            tracing::warn!("{warning}");
+        for (name, value) in &given {
+            if defaults.get(name) != Some(value)
+                && let Some(warning) = unused.warning(&format!("data.{name}"))
+            {
+                tracing::warn!("{warning}");
+            }
         }
     }
 }

@@ -8,12 +8,14 @@ use std::fmt::Display;
 use std::io::{BufReader, Cursor, Read};
 use zip::ZipArchive;
 
+/// The first bytes of a `.npy` file.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// numpy itself reads no longer header.
 const MAX_HEADER_BYTES: usize = 10_000;
 /// The header of a plain array opens two brackets, and the two bytes of its length may look like more.
 const MAX_HEADER_BRACKETS: usize = 4;
 
+/// An `.npz` file, which is a zip archive of `.npy` files.
 pub type Archive<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
 /// The names of an archive's arrays, in the order in which they were saved.
@@ -38,10 +40,20 @@ fn damaged(name: &str, cause: impl Display) -> String {
 }
 
 impl<'a> Array<'a> {
+    /// The array that was saved under `name`.
     pub fn in_archive(archive: &'a mut Archive, name: &str) -> Result<Self, String> {
         let entry = archive.by_name(&format!("{name}.npy")).map_err(|cause| damaged(name, cause))?;
         let stored = entry.size();
         Self::open(name, Box::new(BufReader::with_capacity(1 << 16, entry)), stored)
+    }
+
+    /// The first file of an archive as an array, whatever that file is called.
+    pub fn first_in_archive(archive: &'a mut Archive) -> Result<Self, String> {
+        let file = archive.name_for_index(0).ok_or("the archive is empty")?;
+        let name = file.trim_end_matches(".npy").escape_debug().to_string();
+        let entry = archive.by_index(0).map_err(|cause| damaged(&name, cause))?;
+        let stored = entry.size();
+        Self::open(&name, Box::new(entry), stored)
     }
 
     /// `bytes` are those of a `.npy` file.
@@ -80,6 +92,9 @@ impl<'a> Array<'a> {
         if header.iter().filter(|byte| b"{[(".contains(byte)).count() > MAX_HEADER_BRACKETS {
             return Err(records());
         }
+        if has_impossible_size(&header) {
+            return Err(damaged(name, "its header gives a size that no array can have"));
+        }
         let header = NpyHeader::from_reader(&header[..]).map_err(|cause| damaged(name, cause))?;
         let DType::Plain(dtype) = header.dtype() else { return Err(records()) };
         let shape = header.shape().iter().map(|&extent| extent as usize).collect();
@@ -113,6 +128,11 @@ impl<'a> Array<'a> {
         let mut bytes = Vec::new();
         self.content.take(self.stored).read_to_end(&mut bytes).map_err(|cause| damaged(&self.name, cause))?;
         Ok(bytes)
+    }
+
+    /// A reader of the elements as they are stored, if they are `uint8` in row-major order.
+    pub fn into_byte_reader(self) -> Option<impl Read + 'a> {
+        (self.kind() == (TypeChar::Uint, 1) && self.order == Order::C).then_some(self.content)
     }
 
     /// The values in row-major order, however they were stored.
@@ -151,6 +171,7 @@ impl<'a> Array<'a> {
         }
     }
 
+    /// As [`Self::values`], for an array of any type of number.
     pub fn numbers<U: Clone>(self, convert: impl Fn(f64) -> U) -> Result<Vec<U>, String> {
         match self.kind() {
             (TypeChar::Float, 2) => self.bits(|bits: u16| convert(f16::from_bits(bits).into())),
@@ -169,9 +190,24 @@ impl<'a> Array<'a> {
         }
     }
 
+    /// The error for an array whose type the caller cannot use.
     pub fn not_numbers(&self) -> String {
         format!("`{}` has the type '{}'; save it as float32 or integers", self.name, self.dtype)
     }
+}
+
+/// Whether the numbers in a header, which are the size of an element and the extents, multiply to more than a `u64`
+/// holds. The parser of headers multiplies the extents without a check, which panics where overflow checks are on.
+fn has_impossible_size(header: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(header);
+    let mut size: u64 = 1;
+    for digits in text.split(|character: char| !character.is_ascii_digit()).filter(|digits| !digits.is_empty()) {
+        // An extent of 0 would hide an overflow among the others.
+        let product = digits.parse().ok().and_then(|number: u64| size.checked_mul(number.max(1)));
+        let Some(product) = product else { return true };
+        size = product;
+    }
+    false
 }
 
 /// The bytes up to an array's content: the magic, a version, the length of a text, and that text.
@@ -192,15 +228,4 @@ fn read_header(content: &mut impl Read) -> std::io::Result<Vec<u8>> {
     }
     content.take(length as u64).read_to_end(&mut header)?;
     Ok(header)
-}
-
-/// The first few of `names`, for a message.
-pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    const SHOWN: usize = 12;
-    let mut names = names.into_iter();
-    let shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| name.as_ref().chars().take(100).collect()).collect();
-    match names.count() {
-        0 => format!("{shown:?}"),
-        more => format!("{shown:?} and {more} more"),
-    }
 }

@@ -115,6 +115,7 @@ pub struct Row<'r> {
 }
 
 impl<'r> Row<'r> {
+    /// The row's line in the file, counting from 1.
     pub fn line(&self) -> u64 {
         self.line
     }

@@ -1,90 +1,105 @@
-//! Who holds what, counted without a model.
+//! Counts which client holds what, without training anything.
 
-use crate::Settings;
+use crate::built_in::load_data;
+use crate::examine::examine;
+use crate::settings::Settings;
 use fedclock_base::{Result, Unused};
-use fedclock_data::{DataConfig, Dataset};
+use fedclock_data::Dataset;
 
-/// How an experiment's data is divided. Lists over clients are in id order.
+/// How an experiment's data is divided among its clients. The lists over clients are in id order.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Census {
-    /// What a sample is, in words. `None` if only Python knows.
+    /// What a sample is, in words. This is `None` if the samples never leave Python.
     pub sample: Option<String>,
-    /// The name of each class, or else its number. Empty if only Python knows.
+    /// The name of each class, or else its number. This is empty if the samples never leave Python.
     pub classes: Vec<String>,
-    /// The data's own client ids. Without them a client's id is its position.
+    /// The data's own client ids. Without them, a client's id is its position.
     pub client_ids: Option<Vec<String>>,
+    /// The number of training samples of each client.
     pub sizes: Vec<u32>,
     /// Whether each client's size lets it be sampled.
     pub eligible: Vec<bool>,
-    /// Each client's training labels as (class, count), in class order. Empty if unknown or too costly to count.
+    /// Each client's training labels as (class, count), in class order. This is empty if the labels are unknown or too
+    /// costly to count.
     pub labels: Vec<Vec<(u32, u32)>>,
-    /// Jensen–Shannon divergence of each client's labels from the whole, in bits; NaN if it has none. Empty likewise.
+    /// The Jensen–Shannon divergence of each client's labels from all labels, in bits. It is NaN for a client without
+    /// samples. This is empty whenever `labels` is.
     pub divergence: Vec<f32>,
     /// How many clients have their labels flipped.
     pub flipped: usize,
-    /// The samples that evaluations run on, if known, and where they come from, in words.
+    /// The number of samples that evaluations run on, if it is known.
     pub test_samples: Option<usize>,
+    /// Where those samples come from, in words.
     pub test_origin: String,
     /// The settings that turned out to have no effect on this data.
     pub unused: Unused,
 }
 
 impl Census {
-    /// Loads the data of [`Settings::to_toml`].
+    /// Loads the data and counts it. `text` is from [`Settings::to_toml`].
     pub fn take(text: &str) -> Result<Self> {
         let settings = Settings::parse(text)?;
-        let data = match settings.data_hook()? {
-            None => Dataset::load(&settings.data, settings.seed, &mut Vec::new())?,
-            Some(hook) if settings.model.hook()?.is_none() => crate::python::gather(&settings, &hook, &mut Vec::new())?,
-            // The samples may be anything, and never leave Python.
-            Some(_) => {
-                let (description, findings) = crate::examine(text)?;
-                return Ok(Self {
-                    eligible: description.work.iter().map(|&work| work > 0).collect(),
-                    flipped: description.flipped.len(),
-                    client_ids: description.client_ids,
-                    sizes: description.sizes.0,
-                    divergence: description.divergence.0,
-                    unused: findings.unused,
-                    ..Self::default()
-                });
-            }
-        };
-        Ok(Self::of(data, &settings.data, settings.seed))
+        if settings.data_hook()?.is_some() && settings.model.hook()?.is_some() {
+            return Self::of_data_in_python(text);
+        }
+        let data = load_data(&settings, &mut Vec::new())?;
+        Ok(Self::of_dataset(data, &settings))
     }
 
-    fn of(data: Dataset, config: &DataConfig, run_seed: u64) -> Self {
+    /// Samples that go from the user's loader to the user's model may be anything, so only their number is known.
+    fn of_data_in_python(text: &str) -> Result<Self> {
+        let (description, findings) = examine(text)?;
+        Ok(Self {
+            eligible: description.work.iter().map(|&work| work > 0).collect(),
+            flipped: description.flipped.len(),
+            client_ids: description.client_ids,
+            sizes: description.sizes.0,
+            divergence: description.divergence.0,
+            unused: findings.unused,
+            ..Self::default()
+        })
+    }
+
+    fn of_dataset(data: Dataset, settings: &Settings) -> Self {
+        let sample = if data.is_text { format!("{} characters", data.shape.len()) } else { data.shape.to_string() };
+        let eligible_sizes = settings.data.eligible_sizes();
+        // If the labels are too many to count, there are no divergences either.
         let divergence = data.label_divergence();
-        let labels = (0..divergence.len() as u32).map(|client| {
-            let (samples, rows) = data.client_rows(client, (0..data.sizes[client as usize]).collect());
-            let mut labels: Vec<u32> = rows.iter().map(|&row| samples.labels[row as usize]).collect();
-            labels.sort_unstable();
-            labels.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u32)).collect()
-        });
-        let seed = config.seed.unwrap_or(run_seed);
-        let test_origin = match data.held_out {
-            _ if config.validation > 0.0 => format!("data.validation = {}, with seed {seed}", config.validation),
-            Some(share) => format!("held out by data.holdout = {share}, with seed {seed}"),
-            None if config.python.is_some() => "from data.python".into(),
-            None => "the data's own test split".into(),
-        };
+        let labels = (0..divergence.len() as u32).map(|client| count_classes(data.client_labels(client))).collect();
+        let test_origin = test_origin(&data, settings);
         Self {
-            sample: Some(if data.is_text {
-                format!("{} characters", data.shape.len())
-            } else {
-                data.shape.to_string()
-            }),
-            classes: data.class_names.clone().unwrap_or_else(|| (0..data.classes).map(|c| c.to_string()).collect()),
-            eligible: data.sizes.iter().map(|size| config.eligible().contains(size)).collect(),
-            labels: labels.collect(),
+            sample: Some(sample),
+            classes: data.class_names.unwrap_or_else(|| (0..data.classes).map(|class| class.to_string()).collect()),
+            client_ids: data.client_ids,
+            eligible: data.sizes.iter().map(|size| eligible_sizes.contains(size)).collect(),
+            sizes: data.sizes,
+            labels,
+            divergence,
             flipped: data.flipped.len(),
             test_samples: Some(data.test.len()),
-            client_ids: data.client_ids,
-            unused: data.unused,
-            sizes: data.sizes,
-            divergence,
             test_origin,
+            unused: data.unused,
         }
+    }
+}
+
+/// Each class among the labels with its count, in class order.
+fn count_classes(mut labels: Vec<u32>) -> Vec<(u32, u32)> {
+    labels.sort_unstable();
+    labels.chunk_by(|a, b| a == b).map(|class| (class[0], class.len() as u32)).collect()
+}
+
+fn test_origin(data: &Dataset, settings: &Settings) -> String {
+    let config = &settings.data;
+    let seed = config.seed(settings.seed);
+    if config.validation > 0.0 {
+        format!("data.validation = {}, with seed {seed}", config.validation)
+    } else if let Some(share) = data.held_out {
+        format!("held out by data.holdout = {share}, with seed {seed}")
+    } else if config.python.is_some() {
+        "from data.python".into()
+    } else {
+        "the data's own test split".into()
     }
 }

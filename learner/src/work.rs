@@ -1,164 +1,99 @@
-//! The thread that loads the workload and answers the aggregator's requests with a back end.
+//! The learner's worker thread. It starts a back end, and answers the aggregator's requests with it, one at a time.
 
-use crate::local::mean_loss;
-use crate::workload::{Settings, Workload};
-use crate::{LearnerOptions, Trained, Trainer, cpu, cuda, python};
+use crate::backend::{Backend, Scores, Trained};
+use crate::built_in::BuiltIn;
+use crate::options::LearnerOptions;
+use crate::python;
+use crate::settings::Settings;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{Description, Findings, Job, Packed, Summary, ToAggregator, ToLearner, UNLABELLED};
-use serde::Deserialize;
+use fedclock_protocol::{Packed, Summary, ToAggregator, ToLearner};
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::Arc;
 use std::time::Instant;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
-/// A model and its data, built in or the user's own. Every request has been checked to fit.
-pub(crate) trait Backend {
-    fn summary(&self) -> Summary;
-
-    fn describe(&self) -> Description;
-
-    fn findings(&self) -> Findings;
-
-    /// The samples that each client processes in one launch; 0 if it may not be sampled.
-    fn work(&self) -> &[u32];
-
-    /// Keeps `weights` as `version`, and forgets the versions below `oldest`.
-    fn store(&mut self, version: u32, oldest: u32, weights: Arc<Packed<f32>>) -> Result<()>;
-
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained>;
-
-    fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores>;
-
-    /// The model's mean loss on each client's own data.
-    fn probe(&mut self, version: u32, clients: &[u32]) -> Result<Packed<f32>>;
-}
-
-/// The fields of [`ToAggregator::Evaluated`].
-#[derive(Debug, Default, PartialEq, Deserialize)]
-pub(crate) struct Scores {
-    pub(crate) losses: Packed<f32>,
-    pub(crate) ranks: Packed<u8>,
-    pub(crate) metrics: Packed<f32>,
-}
-
-/// Answers requests in order, until there are no more.
+/// Answers the requests in order, until the connection has gone. The first request must bring the settings.
 pub(crate) fn work(
     options: &LearnerOptions,
-    mut inbox: mpsc::UnboundedReceiver<ToLearner>,
-    outbox: &mpsc::UnboundedSender<Result<ToAggregator>>,
+    mut requests: UnboundedReceiver<ToLearner>,
+    replies: &UnboundedSender<Result<ToAggregator>>,
 ) -> Result<()> {
-    let out_of_turn = || Error::Run("the aggregator sent a request that does not fit this run".into());
-    let Some(ToLearner::Setup { settings, .. }) = inbox.blocking_recv() else { return Err(out_of_turn()) };
-    let mut backend = start(Settings::parse(&settings)?, options)?;
+    let Some(ToLearner::Setup { settings, .. }) = requests.blocking_recv() else { return Err(unfitting_request()) };
+    let backend = start_backend(Settings::parse(&settings)?, options)?;
     let summary = backend.summary();
     tracing::info!(device = summary.device, width = summary.width, "loaded the data");
+
     let mut reply = ToAggregator::Ready(summary.clone());
-    let mut versions = BTreeSet::new();
-    while outbox.send(Ok(reply)).is_ok()
-        && let Some(request) = inbox.blocking_recv()
+    let mut worker = Worker { backend, summary, versions: BTreeSet::new() };
+    while replies.send(Ok(reply)).is_ok()
+        && let Some(request) = requests.blocking_recv()
     {
-        let eligible = |client: u32| backend.work().get(client as usize).is_some_and(|&work| work > 0);
-        reply = match request {
-            ToLearner::Describe => ToAggregator::Described(Box::new(backend.describe())),
-            ToLearner::Examine => ToAggregator::Examined(backend.findings()),
-            ToLearner::Model { version, oldest, weights } if weights.len() == summary.parameters as usize => {
-                versions.retain(|&kept| kept >= oldest);
-                versions.insert(version);
-                backend.store(version, oldest, weights)?;
-                ToAggregator::Stored
-            }
-            ToLearner::Train { jobs }
-                if !jobs.is_empty()
-                    && jobs.iter().all(|job| versions.contains(&job.version) && eligible(job.client)) =>
-            {
-                let began = Instant::now();
-                let trained = backend.train(&jobs)?;
-                let busy_s = began.elapsed().as_secs_f64();
-                ToAggregator::Trained { sum: Packed(trained.sum), reports: trained.reports, busy_s }
-            }
-            ToLearner::Evaluate { version, start, end }
-                if versions.contains(&version) && start < end && end <= summary.test_samples =>
-            {
-                let Scores { losses, ranks, metrics } = backend.evaluate(version, start as usize..end as usize)?;
-                ToAggregator::Evaluated { losses, ranks, metrics }
-            }
-            ToLearner::Probe { version, clients }
-                if versions.contains(&version) && clients.iter().all(|&c| eligible(c)) =>
-            {
-                ToAggregator::Probed { losses: backend.probe(version, &clients)? }
-            }
-            _ => return Err(out_of_turn()),
-        };
+        reply = worker.answer(request)?;
     }
     Ok(())
 }
 
-fn start(settings: Settings, options: &LearnerOptions) -> Result<Box<dyn Backend>> {
-    if let Some(hook) = settings.model.hook()? {
-        let workers = if options.gpu.is_some() { 1 } else { options.threads };
-        return Ok(Box::new(python::Learner::start(settings, &hook, workers, options.gpu)?));
+fn start_backend(settings: Settings, options: &LearnerOptions) -> Result<Box<dyn Backend>> {
+    match settings.model.hook()? {
+        Some(hook) => {
+            let processes = if options.gpu.is_some() { 1 } else { options.threads };
+            Ok(Box::new(python::Learner::start(settings, &hook, processes, options.gpu)?))
+        }
+        None => Ok(Box::new(BuiltIn::start(settings, options)?)),
     }
-    let python = settings.python.clone();
-    let workload = Arc::new(Workload::of(settings)?);
-    let trainer = match options.gpu {
-        Some(index) => cuda::trainer(workload.clone(), index, &python)?,
-        None => cpu::trainer(workload.clone(), options.threads),
-    };
-    Ok(Box::new(BuiltIn { workload, trainer }))
 }
 
-struct BuiltIn {
-    workload: Arc<Workload>,
-    trainer: Box<dyn Trainer>,
+/// A back end, with what it takes to check a request before the back end sees it.
+struct Worker {
+    backend: Box<dyn Backend>,
+    summary: Summary,
+    /// The versions of the model that the back end has stored.
+    versions: BTreeSet<u32>,
 }
 
-impl Backend for BuiltIn {
-    fn summary(&self) -> Summary {
-        Summary {
-            digest: self.workload.digest.clone(),
-            device: self.trainer.device(),
-            width: self.trainer.width() as u32,
-            clients: self.workload.work.len() as u32,
-            parameters: self.workload.model.parameters as u32,
-            test_samples: self.workload.data.test.len() as u32,
-            constant_bytes: 0,
+impl Worker {
+    fn answer(&mut self, request: ToLearner) -> Result<ToAggregator> {
+        match request {
+            ToLearner::Describe => Ok(ToAggregator::Described(Box::new(self.backend.describe()))),
+            ToLearner::Examine => Ok(ToAggregator::Examined(self.backend.findings())),
+            ToLearner::Model { version, oldest, weights } => {
+                require(weights.len() == self.summary.parameters as usize)?;
+                self.versions.retain(|&kept| kept >= oldest);
+                self.versions.insert(version);
+                self.backend.store(version, oldest, weights)?;
+                Ok(ToAggregator::Stored)
+            }
+            ToLearner::Train { jobs } => {
+                require(!jobs.is_empty())?;
+                require(jobs.iter().all(|job| self.versions.contains(&job.version) && self.is_eligible(job.client)))?;
+                let began = Instant::now();
+                let Trained { sum, reports } = self.backend.train(&jobs)?;
+                Ok(ToAggregator::Trained { sum: Packed(sum), reports, busy_s: began.elapsed().as_secs_f64() })
+            }
+            ToLearner::Evaluate { version, start, end } => {
+                require(self.versions.contains(&version))?;
+                require(start < end && end <= self.summary.test_samples)?;
+                let Scores { losses, ranks, metrics } = self.backend.evaluate(version, start as usize..end as usize)?;
+                Ok(ToAggregator::Evaluated { losses, ranks, metrics })
+            }
+            ToLearner::Probe { version, clients } => {
+                require(self.versions.contains(&version))?;
+                require(clients.iter().all(|&client| self.is_eligible(client)))?;
+                Ok(ToAggregator::Probed { losses: self.backend.probe(version, &clients)? })
+            }
+            _ => Err(unfitting_request()),
         }
     }
 
-    fn describe(&self) -> Description {
-        self.workload.describe()
+    /// Whether the client exists and may be sampled.
+    fn is_eligible(&self, client: u32) -> bool {
+        self.backend.work().get(client as usize).is_some_and(|&samples| samples > 0)
     }
+}
 
-    fn findings(&self) -> Findings {
-        self.workload.findings.clone()
-    }
+fn require(request_fits: bool) -> Result<()> {
+    if request_fits { Ok(()) } else { Err(unfitting_request()) }
+}
 
-    fn work(&self) -> &[u32] {
-        &self.workload.work
-    }
-
-    fn store(&mut self, version: u32, oldest: u32, weights: Arc<Packed<f32>>) -> Result<()> {
-        self.trainer.store(version, oldest, &weights)
-    }
-
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
-        self.trainer.train(jobs)
-    }
-
-    fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores> {
-        let scores = self.trainer.evaluate(version, samples)?.into_iter();
-        // Every sample has a label here, so no rank may be mistaken for the mark of one without.
-        let (losses, ranks) =
-            scores.map(|(loss, rank)| (loss, if rank == UNLABELLED { u8::MAX } else { rank })).unzip();
-        Ok(Scores { losses: Packed(losses), ranks: Packed(ranks), ..Scores::default() })
-    }
-
-    fn probe(&mut self, version: u32, clients: &[u32]) -> Result<Packed<f32>> {
-        let loss = |&client: &u32| {
-            let scores = self.trainer.score(version, &self.workload.data.probe_samples(client))?;
-            Ok(mean_loss(&scores.iter().map(|score| score.0).collect::<Vec<_>>()) as f32)
-        };
-        clients.iter().map(loss).collect()
-    }
+fn unfitting_request() -> Error {
+    Error::Run("the aggregator sent a request that does not fit this run".into())
 }

@@ -1,10 +1,11 @@
 //! CIFAR-10 and CIFAR-100, each in its binary and its Python form.
 
+use crate::bundle::{Bundle, Choose, Chosen, Decoded};
 use crate::cache;
 use crate::config::DataConfig;
-use crate::files::{Bundle, Choose, Split};
 use crate::loaded::{Classes, Loaded};
 use crate::samples::{Samples, Shape};
+use crate::splits::{BySplit, Split};
 use fedclock_base::{Error, Input, Invalid, Result, decode_text};
 use fedclock_formats::pickle::{Pickle, Value, is_pickle};
 use serde::Serialize;
@@ -102,7 +103,7 @@ struct Batch {
     labels: Vec<u32>,
 }
 
-pub(crate) fn read(variant: Variant, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
+pub(super) fn read(variant: Variant, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
     let download = variant.downloads().iter().map(|name| path.join(name)).find(|inner| inner.exists());
     let path = download.as_deref().unwrap_or(path);
     let choose: Choose = match variant {
@@ -111,35 +112,39 @@ pub(crate) fn read(variant: Variant, path: &Path, inputs: &mut Vec<Input>) -> Re
     };
     let bundle = Bundle::open(path, choose)?;
     inputs.extend(bundle.files.inputs.clone());
-    // Only unpacking takes time.
-    let is_slow = !path.is_dir() && cache::is_slow(1, bundle.files.bytes);
+    // Loose batches are read as quickly as an entry of the cache would be. Only unpacking an archive takes time.
+    let is_slow = !path.is_dir() && bundle.files.are_slow_to_decode();
     cache::cached(path, ("cifar", variant, bundle.key()), is_slow, || {
         let parts = bundle.decode(|file, bytes| part(variant, file, bytes))?;
         if parts.len() == 1 {
             return Err(Error::in_file(path, "this is one of the data set's files; name the folder that has them all"));
         }
-        let mut classes = match variant {
-            Variant::Ten => Classes::Named(CIFAR10_CLASSES.map(String::from).into()),
-            Variant::Fine | Variant::Coarse => Classes::Numbered,
-        };
-        let mut splits: [Batch; 2] = Default::default();
-        for (_, split, part) in parts {
-            match part {
-                Part::Batch(batch) => {
-                    splits[split as usize].pixels.extend(batch.pixels);
-                    splits[split as usize].labels.extend(batch.labels);
-                }
-                Part::ClassNames(names) => classes = Classes::Named(names),
-                Part::Unused => {}
-            }
-        }
-        let [train, test] = splits.map(|batch| Samples::bytes(batch.pixels, IMAGE, batch.labels));
-        Ok(Loaded { shape: Shape::image(3, 32, 32), classes, train, test, owners: None })
+        Ok(assemble(variant, parts))
     })
 }
 
+fn assemble(variant: Variant, parts: Vec<Decoded<Part>>) -> Loaded {
+    let mut classes = match variant {
+        Variant::Ten => Classes::Named(CIFAR10_CLASSES.map(String::from).into()),
+        Variant::Fine | Variant::Coarse => Classes::Numbered,
+    };
+    let mut joined = BySplit::<Batch>::default();
+    for Decoded { split, content, .. } in parts {
+        match content {
+            Part::Batch(batch) => {
+                joined[split].pixels.extend(batch.pixels);
+                joined[split].labels.extend(batch.labels);
+            }
+            Part::ClassNames(names) => classes = Classes::Named(names),
+            Part::Unused => {}
+        }
+    }
+    let BySplit { train, test } = joined.map(|batch| Samples::bytes(batch.pixels, IMAGE, batch.labels));
+    Loaded { shape: Shape::image(3, 32, 32), classes, train, test, owners: None }
+}
+
 /// The batches of one form in one folder, and the names of CIFAR-100's classes if they are there.
-fn choose(variant: Variant, names: &[PathBuf]) -> Result<Vec<(PathBuf, Split)>, String> {
+fn choose(variant: Variant, names: &[PathBuf]) -> Result<Vec<Chosen>, String> {
     let find_batch = |variant: Variant| {
         names.iter().find(|name| {
             name.file_stem().is_some_and(|stem| variant.batches().iter().any(|batch| stem == *batch))
@@ -161,11 +166,12 @@ fn choose(variant: Variant, names: &[PathBuf]) -> Result<Vec<(PathBuf, Split)>, 
         if !names.contains(&name) {
             return Err(format!("{} is missing", name.display()));
         }
-        chosen.push((name, if batches.last() == Some(batch) { Split::Test } else { Split::Train }));
+        let split = if batches.last() == Some(batch) { Split::Test } else { Split::Train };
+        chosen.push(Chosen { name, split });
     }
     if variant != Variant::Ten {
         let name_files = NAME_FILES.iter().map(|name| first.with_file_name(name));
-        chosen.extend(name_files.filter(|name| names.contains(name)).map(|name| (name, Split::Train)));
+        chosen.extend(name_files.filter(|name| names.contains(name)).map(|name| Chosen { name, split: Split::Train }));
     }
     Ok(chosen)
 }

@@ -1,141 +1,183 @@
-//! A CSV with one sample a row: a label, perhaps a client, and numbers.
+//! A CSV with one sample a row: a label, perhaps a client, and numbers. The test split is a second such file.
 
 use crate::cache;
-use crate::columns::{self, Header};
+use crate::columns::{self, FeatureNames, Header};
 use crate::config::DataConfig;
-use crate::files::{Split, refuse_lfs_pointer};
-use crate::labels::{self, Labels};
-use crate::limits::check_size;
-use crate::loaded::{Loaded, Owners};
+use crate::files::refuse_lfs_pointer;
+use crate::labels::{self, Numbered, TextLabels};
+use crate::limits::{CSV_LIMIT_MIB, check_size};
+use crate::loaded::{ClientRun, Loaded, Owners};
 use crate::samples::{Samples, Shape};
+use crate::splits::{BySplit, Split};
 use fedclock_base::{Error, IdKey, Input, Result, read_text};
 use fedclock_formats::table::{Row, Table};
 use fedclock_formats::totals::names_a_total;
 use std::path::Path;
 
-/// The text and its numbers are in memory together.
-pub(crate) const LIMIT_MIB: u64 = 4 << 10;
+pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
+    let train = CsvFile::read(path)?;
+    let test = config.test_path.as_deref().map(CsvFile::read).transpose()?;
+    let files: Vec<&CsvFile> = std::iter::once(&train).chain(&test).collect();
+    inputs.extend(files.iter().map(|file| file.input.clone()));
 
-struct Rows<'a> {
-    /// The features' names in lower case, in the order of `values`.
-    features: Vec<String>,
-    values: Vec<f32>,
-    labels: Labels<'a>,
-    /// Empty if there is no client column.
-    clients: Vec<(IdKey, usize)>,
-}
-
-pub(crate) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
-    let paths = Vec::from_iter([Some(path), config.test_path.as_deref()].into_iter().flatten());
-    let files = paths.iter().map(|path| read_text(path, LIMIT_MIB)).collect::<Result<Vec<_>>>()?;
-    inputs.extend(files.iter().map(|(_, input)| input.clone()));
-    let DataConfig { label_column, client_column, feature_columns, ignore_columns, classes, .. } = config;
-    let digests = Vec::from_iter(files.iter().map(|(_, input)| &input.sha256));
+    let digests: Vec<&String> = files.iter().map(|file| &file.input.sha256).collect();
     let key = (
         "csv",
         digests,
-        label_column,
-        client_column,
-        feature_columns,
-        ignore_columns,
-        classes,
-        config.is_by_position(),
+        &config.label_column,
+        &config.client_column,
+        &config.feature_columns,
+        &config.ignore_columns,
+        &config.classes,
+        config.depends_on_feature_order(),
     );
-    let is_slow = cache::is_slow(files.len(), files.iter().map(|(text, _)| text.len() as u64).sum());
-    cache::cached(path, key, is_slow, || {
-        let parse = |split: Split| {
-            let (path, (text, _)) = (paths[split as usize], &files[split as usize]);
-            refuse_lfs_pointer(path, text.as_bytes())?;
-            parse(config, path, text, split).map_err(|cause| Error::in_file(path, cause))
-        };
-        let train = parse(Split::Train)?;
-        let test = if files.len() > 1 { parse(Split::Test)? } else { Rows::empty(path, train.features.clone()) };
-        columns::check_same_features((path, &train.features), (test.labels.path, &test.features))?;
-        columns::warn_of_ids(config, path, &train.features);
-        let (classes, [train_labels, test_labels]) = labels::number([&train.labels, &test.labels], classes.as_deref())?;
-        let owners = (!train.clients.is_empty()).then(|| Owners::new(&train.clients, &test.clients));
-        let width = train.features.len();
-        Ok(Loaded {
-            shape: Shape::flat(width),
-            classes,
-            train: Samples::floats(train.values, width, train_labels),
-            test: Samples::floats(test.values, width, test_labels),
-            owners: owners.transpose().map_err(|cause| Error::in_file(path, cause))?,
-        })
+    let bytes = files.iter().map(|file| file.text.len() as u64).sum();
+    cache::cached(path, key, cache::is_slow(files.len(), bytes), || decode(config, &train, test.as_ref()))
+}
+
+fn decode(config: &DataConfig, training_file: &CsvFile, test_file: Option<&CsvFile>) -> Result<Loaded> {
+    let path = training_file.path;
+    let train = training_file.rows(config, Split::Train)?;
+    let test = match test_file {
+        Some(file) => file.rows(config, Split::Test)?,
+        None => Rows::empty(path, train.features.clone()),
+    };
+    columns::check_same_features(train.feature_names(), test.feature_names())?;
+    columns::warn_of_ids(config, path, &train.features);
+
+    let written = BySplit { train: &train.labels, test: &test.labels };
+    let Numbered { classes, labels } = labels::number_text(written, config.classes.as_deref())?;
+    let owners = if train.clients.is_empty() {
+        None
+    } else {
+        Some(Owners::new(&train.clients, &test.clients).map_err(|cause| Error::in_file(path, cause))?)
+    };
+    let width = train.features.len();
+    Ok(Loaded {
+        shape: Shape::flat(width),
+        classes,
+        train: Samples::floats(train.values, width, labels.train),
+        test: Samples::floats(test.values, width, labels.test),
+        owners,
     })
+}
+
+/// A file that has been read as text.
+struct CsvFile<'a> {
+    path: &'a Path,
+    text: String,
+    input: Input,
+}
+
+impl<'a> CsvFile<'a> {
+    fn read(path: &'a Path) -> Result<Self> {
+        let (text, input) = read_text(path, CSV_LIMIT_MIB)?;
+        Ok(Self { path, text, input })
+    }
+
+    fn rows(&self, config: &DataConfig, split: Split) -> Result<Rows<'a>> {
+        refuse_lfs_pointer(self.path, self.text.as_bytes())?;
+        self.parse(config, split).map_err(|cause| Error::in_file(self.path, cause))
+    }
+
+    fn parse(&self, config: &DataConfig, split: Split) -> Result<Rows<'a>, String> {
+        let label_name = config.label_column.as_deref().unwrap_or("label");
+        let table = Table::new(&self.text, &[&[label_name]]).map_err(|_| {
+            format!("found no header with a column {label_name:?}; name the column of labels in data.label_column")
+        })?;
+        let header = Header { config, names: table.columns(), split };
+        let label_column = table.column(&[label_name])?;
+        let client_column = header.client()?;
+        let (unnamed_columns, spare_columns): (Vec<usize>, Vec<usize>) =
+            header.spare(label_column)?.into_iter().partition(|&column| header.names[column].is_empty());
+        let feature_columns = header.features(label_column, spare_columns)?;
+
+        let mut rows = Rows::empty(self.path, header.lower_case_names(&feature_columns));
+        let mut totals = TotalsCheck::default();
+        table.for_each_row(|row| {
+            let line = row.line();
+            // A total is known by its first cell. That says nothing if it is the label, as a class may have any name.
+            if label_column != 0 {
+                totals.check_row(row)?;
+            }
+            if let Some(column) = unnamed_columns.iter().find(|&&column| !row.cell(column).is_empty()) {
+                return Err(format!("line {line}: column {} has a value, but no name in the header", column + 1));
+            }
+            for (&column, name) in feature_columns.iter().zip(&rows.features) {
+                let value = feature_value(row, column)? as f32;
+                if !value.is_finite() {
+                    return Err(format!("line {line}: {name:?} is too large for a 32-bit float"));
+                }
+                rows.values.push(value);
+            }
+            rows.labels.push(row.text(label_column)?, line);
+            if let Some(column) = client_column {
+                rows.clients.push(ClientRun::single(IdKey::new(row.text(column)?)));
+            }
+            check_size(rows.labels.len(), feature_columns.len() * size_of::<f32>())
+        })?;
+        totals.check_end()?;
+        Ok(rows)
+    }
+}
+
+/// The number in a cell. `true` and `false` count as 1 and 0.
+fn feature_value(row: &Row, column: usize) -> Result<f64, String> {
+    match row.number(column) {
+        Ok(number) => Ok(number),
+        Err(_) if row.cell(column).eq_ignore_ascii_case("true") => Ok(1.0),
+        Err(_) if row.cell(column).eq_ignore_ascii_case("false") => Ok(0.0),
+        Err(cause) => Err(format!("{cause}; if the column is no feature, list it in data.ignore_columns")),
+    }
+}
+
+/// The samples of one file.
+struct Rows<'a> {
+    /// The names of the features in lower case, in the order that a sample has them in `values`.
+    features: Vec<String>,
+    values: Vec<f32>,
+    labels: TextLabels<'a>,
+    /// This is empty if there is no column of clients.
+    clients: Vec<ClientRun>,
 }
 
 impl<'a> Rows<'a> {
     fn empty(path: &'a Path, features: Vec<String>) -> Self {
-        Self { features, values: Vec::new(), labels: Labels { path, cells: Vec::new() }, clients: Vec::new() }
+        Self { features, values: Vec::new(), labels: TextLabels::new(path), clients: Vec::new() }
+    }
+
+    fn feature_names(&self) -> FeatureNames<'_> {
+        FeatureNames { path: self.labels.path, names: &self.features }
     }
 }
 
-fn parse<'a>(config: &DataConfig, path: &'a Path, text: &str, split: Split) -> Result<Rows<'a>, String> {
-    let label = [config.label_column.as_deref().unwrap_or("label")];
-    let table = Table::new(text, &[&label]).map_err(|_| {
-        format!("found no header with a column {:?}; name the column of labels in data.label_column", label[0])
-    })?;
-    let label = table.column(&label)?;
-    let header = Header { config, names: table.columns(), split };
-    let client = header.client()?;
-    let (unnamed, spare): (Vec<usize>, Vec<usize>) =
-        header.spare(label)?.into_iter().partition(|&column| header.names[column].is_empty());
-    let features = header.features(label, spare)?;
-    let mut rows = Rows::empty(path, header.lower_case_names(&features));
-    let mut totals = Totals::default();
-    table.for_each_row(|row| {
-        let line = row.line();
-        // A class may have any name.
-        if label != 0 {
-            totals.check_row(row)?;
-        }
-        if let Some(column) = unnamed.iter().find(|&&column| !row.cell(column).is_empty()) {
-            return Err(format!("line {line}: column {} has a value, but no name in the header", column + 1));
-        }
-        for (&column, name) in features.iter().zip(&rows.features) {
-            let hint = |cause| format!("{cause}; if the column is no feature, list it in data.ignore_columns");
-            let truth = || ["false", "true"].iter().position(|word| row.cell(column).eq_ignore_ascii_case(word));
-            match row.number(column).or_else(|cause| truth().map(|bit| bit as f64).ok_or(cause)).map_err(hint)? as f32 {
-                value if value.is_finite() => rows.values.push(value),
-                _ => return Err(format!("line {line}: {name:?} is too large for a 32-bit float")),
-            }
-        }
-        rows.labels.cells.push((IdKey::new(row.text(label)?), line));
-        if let Some(column) = client {
-            rows.clients.push((IdKey::new(row.text(column)?), 1));
-        }
-        check_size(rows.labels.cells.len(), 4 * features.len())
-    })?;
-    totals.check_end()?;
-    Ok(rows)
-}
-
-/// Finds a row that sums the table up, by its name in the first column. A word such as `average` may also be an
-/// ordinary value there, so it counts only under numbers, or as the last row if no other row has such a word.
+/// Finds a row that sums the table up, by a word such as `Total` in its first cell.
+///
+/// A word such as `average` may also be an ordinary value in the first column. So it counts in only two cases: if the
+/// cells above it hold no text, or if it is in the last row and no other row has such a word.
 #[derive(Default)]
-struct Totals {
-    has_text: bool,
-    has_such_word: bool,
-    /// The error, if the latest row turns out to be the last.
-    if_last: Option<String>,
-    rows: usize,
+struct TotalsCheck {
+    rows_seen: usize,
+    has_seen_text: bool,
+    has_seen_such_word: bool,
+    /// The error to give if the latest row turns out to be the last.
+    error_if_last: Option<String>,
 }
 
-impl Totals {
+impl TotalsCheck {
     fn check_row(&mut self, row: &Row) -> Result<(), String> {
         let name = row.cell(0);
-        let is_under_numbers = self.rows > 0 && !self.has_text;
-        self.rows += 1;
-        self.if_last = None;
+        let is_under_numbers = self.rows_seen > 0 && !self.has_seen_text;
+        self.rows_seen += 1;
+        self.error_if_last = None;
         if !name.starts_with(char::is_alphabetic) {
             return Ok(());
         }
-        self.has_text = true;
-        if self.has_such_word || !names_a_total(name) {
+        self.has_seen_text = true;
+        if self.has_seen_such_word || !names_a_total(name) {
             return Ok(());
         }
-        self.has_such_word = true;
+        self.has_seen_such_word = true;
         let error = format!(
             "line {}: the row {name:?} sums the table up; delete it, or rename it if it is a sample",
             row.line()
@@ -143,12 +185,15 @@ impl Totals {
         if is_under_numbers {
             return Err(error);
         }
-        self.if_last = Some(error);
+        self.error_if_last = Some(error);
         Ok(())
     }
 
     fn check_end(self) -> Result<(), String> {
-        self.if_last.map_or(Ok(()), Err)
+        match self.error_if_last {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 }
 

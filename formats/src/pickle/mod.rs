@@ -30,6 +30,7 @@ pub fn is_pickle(bytes: &[u8]) -> bool {
 }
 
 impl<'a> Pickle<'a> {
+    /// Reads a pickle of plain data. It is an error if it names any class or function but those that this module knows.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, String> {
         if !is_pickle(bytes) {
             return Err("the file is not a pickle of protocol 2 to 5".into());
@@ -60,6 +61,7 @@ impl<'a> Pickle<'a> {
         Ok((pickle, &bytes[length..]))
     }
 
+    /// The value that Python's `pickle.load` would return.
     pub fn root(&self) -> Value<'_> {
         self.value(self.root)
     }

@@ -138,6 +138,7 @@ impl<'p> Array<'p> {
         }
     }
 
+    /// The extent of each dimension.
     pub fn shape(self) -> &'p [usize] {
         self.shape
     }

@@ -6,20 +6,28 @@ use super::{Array, Item, Object, Pickle};
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Value<'p> {
+    /// Python's `None`.
     None,
+    /// `True` or `False`.
     Bool(bool),
+    /// An integer.
     Int(i128),
+    /// A float of any width.
     Float(f64),
+    /// A Unicode string.
     Text(&'p str),
-    /// Also Python 2's `str`.
+    /// A string of bytes, which Python 2's `str` is too.
     Bytes(&'p [u8]),
     /// A list, a tuple, or an array of strings or objects.
     List(List<'p>),
+    /// A `dict` or an `OrderedDict`.
     Dict(Dict<'p>),
+    /// A numpy array of numbers.
     Array(Array<'p>),
     /// A class or a function, as `module.name`. This and the kinds below come only from
     /// [`Pickle::parse_with_instances`].
     Name(&'p str),
+    /// An object that Python would make by a call.
     Instance(Instance<'p>),
     /// A tuple that stands for something kept outside the pickle, as PyTorch keeps the numbers of a tensor.
     Persistent(List<'p>),
@@ -34,12 +42,14 @@ pub struct Instance<'p> {
     state: Item,
 }
 
+/// The members of a list or a tuple.
 #[derive(Clone, Copy)]
 pub struct List<'p> {
     pickle: &'p Pickle<'p>,
     items: &'p [Item],
 }
 
+/// The entries of a dict. [`Value::get`] looks one up.
 #[derive(Clone, Copy)]
 pub struct Dict<'p>(List<'p>);
 
@@ -110,10 +120,12 @@ impl<'p> Instance<'p> {
 }
 
 impl<'p> List<'p> {
+    /// The member at `index`, if the list is that long.
     pub fn get(self, index: usize) -> Option<Value<'p>> {
         self.items.get(index).map(|&item| self.pickle.value(item))
     }
 
+    /// The members in order.
     pub fn iter(self) -> impl ExactSizeIterator<Item = Value<'p>> {
         self.items.iter().map(|&item| self.pickle.value(item))
     }

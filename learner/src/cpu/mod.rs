@@ -11,8 +11,8 @@ mod tests;
 mod unweighted;
 mod worker;
 
+use crate::backend::{Trained, Trainer};
 use crate::workload::Workload;
-use crate::{Trained, Trainer};
 use buffer::Buffer;
 use fedclock_base::Result;
 use fedclock_data::Samples;

@@ -4,7 +4,7 @@ use super::buffer::Buffer;
 use super::kernels::vectorized;
 use super::network::Network;
 use super::stage::Step;
-use crate::ClientConfig;
+use crate::client::ClientConfig;
 use crate::workload::Workload;
 use fedclock_data::Samples;
 use fedclock_protocol::{Job, Report};

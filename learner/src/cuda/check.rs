@@ -1,8 +1,9 @@
 //! The comparison with the CPU that a GPU must pass before it computes any result.
 
 use super::trainer::CudaTrainer;
+use crate::backend::{Trained, Trainer};
+use crate::cpu;
 use crate::workload::Workload;
-use crate::{Trainer, cpu};
 use fedclock_base::{Error, Result};
 use fedclock_data::Shape;
 use fedclock_protocol::Job;
@@ -10,8 +11,8 @@ use std::sync::Arc;
 
 /// The relative difference that counts as agreement.
 const CLOSE: f64 = 1e-4;
-/// Rounding can tip one relu or one maximum the other way, which moves a tensor's delta by up to about this much. That
-/// is chance, so another cohort is tried; a faulty kernel is wrong on them all.
+/// Rounding can flip one relu or one maximum, which moves a tensor's delta by up to about this much. So if the error is
+/// below this and the same twice, the check is repeated with other clients. A faulty kernel is wrong for them all.
 const TIPPED: f64 = 0.1;
 const ATTEMPTS: u32 = 8;
 /// With more activations a sample than this, some of them tip in most cohorts, and this much counts as agreement.
@@ -82,7 +83,7 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
         let jobs: Vec<Job> =
             [1.0, 0.5, 2.0].map(|weight| job((clients.next().expect("some client is eligible"), weight))).into();
         let (actual, expected) = (gpu.train(&jobs)?, cpu.train(&jobs)?);
-        let figures = |trained: &crate::Trained| -> Vec<f64> {
+        let figures = |trained: &Trained| -> Vec<f64> {
             trained.reports.iter().flat_map(|report| report.map_or([-1.0; 2], |r| [r.loss, r.utility])).collect()
         };
         difference = scored.max(relative(&figures(&actual), &figures(&expected), 0.01));

@@ -16,8 +16,9 @@ mod products;
 mod tests;
 mod trainer;
 
-use crate::Trainer;
-use crate::workload::{Settings, Workload};
+use crate::backend::Trainer;
+use crate::settings::Settings;
+use crate::workload::Workload;
 use compilers::Compilers;
 use device::Device;
 use driver::Driver;
@@ -51,6 +52,7 @@ pub fn cuda_driver_version() -> Result<(i32, i32)> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CudaSurvey {
+    /// The newest version of CUDA that the driver supports.
     pub driver: Result<(i32, i32)>,
     /// The NVRTC of the first GPU that works, or else the newest one.
     pub nvrtc: Result<(i32, i32)>,
@@ -64,7 +66,9 @@ pub struct CudaSurvey {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GpuSurvey {
+    /// The GPU's model, as its driver names it.
     pub name: String,
+    /// How much of its memory is free.
     pub free_bytes: usize,
     /// How far it was from the CPU, relatively, on a trial cohort with every kind of layer.
     pub difference: f64,

@@ -5,7 +5,8 @@ use super::host::Host;
 use super::*;
 use crate::cpu;
 use crate::testing::{
-    assert_close, assert_matches_reference, fixture, job, odd_workloads, preset_workloads, wide_workloads, workload,
+    assert_close, assert_matches_reference, fixture, job, load, odd_workloads, preset_workloads, wide_workloads,
+    workload,
 };
 use fedclock_data::Shape;
 use fedclock_protocol::Job;
@@ -17,7 +18,7 @@ fn on_host(host: &Rc<Host>, workload: &Arc<Workload>) -> CudaTrainer {
 /// Synthetic data, which is made on demand, with clients of very different step counts.
 fn on_demand() -> (String, Arc<Workload>) {
     let settings = "seed = 1\ndata = { source = 'synthetic', clients = 4 }\nclient = { epochs = 1, batch_size = 50, learning_rate = 0.01 }";
-    ("synthetic".into(), Arc::new(Workload::load(settings).unwrap()))
+    ("synthetic".into(), Arc::new(load(settings)))
 }
 
 /// Three rounds of federated averaging, with each round's sum checked against the CPU's.

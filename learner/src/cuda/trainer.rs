@@ -3,9 +3,9 @@
 use super::device::{Arg, Buffer, Device, MAX_ELEMENTS, args, blocks_for, out_of_memory};
 use super::network::{DeviceTask, Network, Pass};
 use super::products::for_each_run;
+use crate::backend::{Trained, Trainer};
 use crate::local::Task;
 use crate::workload::Workload;
-use crate::{Trained, Trainer};
 use fedclock_base::Result;
 use fedclock_data::{Features, Samples};
 use fedclock_protocol::{Job, Report, SumTree};

@@ -1,3 +1,5 @@
+//! The `[model]` section of a config: a preset, a list of layers, or a Python function.
+
 use fedclock_base::{Invalid, Unused, check};
 use fedclock_python::Hook;
 use serde::{Deserialize, Serialize};
@@ -5,7 +7,7 @@ use std::path::PathBuf;
 
 const MAX_LAYERS: usize = 1000;
 
-/// The `[model]` section.
+/// The `[model]` section of a config: which model is trained, and which weights it starts from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelConfig {

@@ -3,7 +3,7 @@
 use super::saved::{self, Tensor};
 use super::{Model, ModelConfig};
 use fedclock_base::{Error, Input, Purpose, Result, stream};
-use fedclock_formats::npy::some_of;
+use fedclock_formats::names::bracketed;
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use half::{bf16, f16};
 use rand::RngExt;
@@ -78,8 +78,8 @@ impl Model {
                 "the file has the tensors {}, but the model has {}. If they are the same layers under other names, \
                  save them in order with torch.save(list(model.state_dict().values()), FILE); if not, describe that \
                  model in model.layers or model.python",
-                some_of(found),
-                some_of(wanted)
+                bracketed(found),
+                bracketed(wanted)
             )
         })
     }

@@ -1,15 +1,16 @@
 //! The data of a Python model: a built-in source, whose samples go along with each request, or the user's own.
 
-use super::blame;
 use super::crew::Crew;
 use super::messages::{Batches, Fingerprinted, Request};
 use super::own_data::{self, OwnData};
-use crate::ClientConfig;
-use crate::workload::{Settings, describe_data};
+use crate::client::ClientConfig;
+use crate::settings::Settings;
+use crate::workload::describe_data;
 use fedclock_base::{Error, Input, Invalid, Result, Unused};
-use fedclock_data::Dataset;
+use fedclock_data::{ClientRows, Dataset};
 use fedclock_protocol::{Description, EVALUATION_BATCH, Packed};
 use serde::de::IgnoredAny;
+use std::fmt::Display;
 
 /// The most samples in a batch that is only made to try the data or the model.
 const SURVEY_SAMPLES: usize = 32;
@@ -101,7 +102,7 @@ impl Data {
     pub(super) fn client_batches(&self, client: u32, order: Vec<u32>, batch: usize) -> Batches {
         match self {
             Self::BuiltIn(data) => {
-                let (samples, rows) = data.client_rows(client, order);
+                let ClientRows { samples, rows } = data.client_rows(client, order);
                 Batches::of(&samples, &rows, batch)
             }
             Self::Own(data) => Batches::own(Some(data.places[client as usize]), order, batch),
@@ -151,12 +152,20 @@ impl Data {
         let batch_of = |place: u32| {
             let client = eligible[place as usize];
             let size = data.sizes[client as usize];
-            let batch = (config.schedule(size).1 as usize).min(SURVEY_SAMPLES);
+            let batch = (config.schedule(size).batch as usize).min(SURVEY_SAMPLES);
             self.client_batches(client, spread(size as usize, batch), batch)
         };
         let places = spread(eligible.len(), CHECKED_CLIENTS.min(eligible.len()));
         crew.ask_one::<IgnoredAny>(&Request::Stack { batches: places.into_iter().map(batch_of).collect() })?;
         Ok(())
+    }
+}
+
+/// Says in front of a failure of the user's code what it was doing.
+pub(super) fn blame(error: Error, activity: impl Display) -> Error {
+    match error {
+        Error::Input(message) => Error::Input(format!("while {activity}: {message}")),
+        other => other,
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) enum Request<'a> {
     Describe { with_constants: bool },
     /// An aligned block of a cohort. The answer is [`Summed`].
     Train { jobs: Vec<Job> },
-    /// One batch of test samples. The answer is [`crate::work::Scores`].
+    /// One batch of test samples. The answer is [`crate::backend::Scores`].
     Score { version: u32, seed: u64, samples: Batches },
     /// Samples of a client. The answer is [`Probed`].
     Probe { version: u32, seed: u64, samples: Batches },

@@ -12,21 +12,22 @@ mod tests;
 
 pub(crate) use own_data::gather;
 
-use crate::work::{Backend, Scores};
-use crate::workload::Settings;
-use crate::{Trained, local};
+use crate::backend::{Backend, Scores, Trained};
+use crate::client::ClientConfig;
+use crate::local;
+use crate::settings::Settings;
 use crew::{Crew, Hand};
-use data::Data;
-use fedclock_base::{Error, Input, Purpose, Result, digest, stream};
-use fedclock_data::probe_rows;
+use data::{Data, blame};
+use fedclock_base::{Error, Purpose, Result, digest, stream};
+use fedclock_data::probe_positions;
 use fedclock_protocol::{
     Description, EVALUATION_BATCH, Findings, Job, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Packed, SumTree,
     Summary,
 };
-use fedclock_python::{Hook, source_input};
+use fedclock_python::Hook;
 use messages::{Built, Described, Examined, Format, Init, Probed, Request, Sgd, Summed};
+use own_data::record_files;
 use rand::Rng as _;
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -53,9 +54,9 @@ impl Learner {
         let init = settings.model.stored_tensors(&mut inputs)?.map(|(path, tensors)| Init { path, tensors });
         let mut crew = Crew::start(&settings.python, workers)?;
         let data = Data::load(&mut crew, &settings, &mut inputs)?;
-        let (work, _) = settings.work(data.sizes())?;
+        let work = settings.local_work(data.sizes())?.samples;
         data.check_batches(&mut crew, &settings.client, &work)?;
-        let crate::ClientConfig { momentum, weight_decay, proximal_mu, clip_norm, .. } = settings.client;
+        let ClientConfig { momentum, weight_decay, proximal_mu, clip_norm, .. } = settings.client;
         let build = Request::Build {
             hook,
             seed: stream(settings.seed, Purpose::InitialWeights, [0, 0]).next_u64(),
@@ -91,14 +92,23 @@ impl Learner {
         let largest_block = BLOCK_VALUES / (values * work.iter().copied().max().unwrap_or(1) as usize);
         let findings = settings.findings(data.unused(), examined.has_ranks);
         let Examined { tensors, metrics, is_language_model, .. } = examined;
-        let (work, rest) = (Packed(work), Description::default());
-        let model = Description { work, tensors, weights, constants, is_language_model, metrics, inputs, ..rest };
+        let model = Description {
+            work: Packed(work),
+            tensors,
+            weights,
+            constants,
+            is_language_model,
+            metrics,
+            inputs,
+            ..Description::default()
+        };
         Ok(Self { crew, settings, data, summary, findings, model, largest_block })
     }
 
     /// Aligned blocks that shrink towards the end, so that the workers finish together.
     fn blocks(&self, jobs: usize) -> Vec<Range<usize>> {
-        let (tree, shares) = (SumTree::<()>::new(jobs), 2 * self.crew.len() - 1);
+        let tree = SumTree::<()>::new(jobs);
+        let shares = 2 * self.crew.len() - 1;
         let from = |start: usize| {
             (start < jobs).then(|| tree.block_from(start, ((jobs - start) / shares).min(self.largest_block)))
         };
@@ -131,15 +141,18 @@ impl Backend for Learner {
 
     fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
         let blocks = self.blocks(jobs.len());
-        let (Settings { seed, client: config, .. }, data, work) = (&self.settings, &self.data, &self.model.work);
+        let Settings { seed, client: config, .. } = &self.settings;
+        let data = &self.data;
+        let work = &self.model.work;
         let size_and_batch = |job: &Job| {
             let size = data.sizes()[job.client as usize];
-            (size, config.schedule(size).1 as usize)
+            (size, config.schedule(size).batch as usize)
         };
         let spell_out = |job: &Job| {
             let (size, batch) = size_and_batch(job);
             let order = local::batch_order(*seed, job, size, work[job.client as usize] as usize);
-            let (samples, seed) = (data.client_batches(job.client, order, batch), local::dropout_key(*seed, job));
+            let samples = data.client_batches(job.client, order, batch);
+            let seed = local::dropout_key(*seed, job);
             let client = data.name(job.client);
             messages::Job {
                 client,
@@ -186,7 +199,7 @@ impl Backend for Learner {
 
     fn probe(&mut self, version: u32, clients: &[u32]) -> Result<Packed<f32>> {
         let losses = self.crew.share(clients, |hand, &client| {
-            let rows = probe_rows(self.data.sizes()[client as usize]);
+            let rows = probe_positions(self.data.sizes()[client as usize]);
             let samples = self.data.client_batches(client, rows, EVALUATION_BATCH);
             let reply = hand.call(&Request::Probe { version, seed: client.into(), samples });
             let Probed { losses } =
@@ -203,14 +216,6 @@ fn score(hand: &mut Hand, data: &Data, version: u32, rows: &[u32]) -> Result<Sco
         // The first row seeds whatever the user's code draws, so that every model is scored on the same samples.
         hand.call(&Request::Score { version, seed: rows[0].into(), samples: data.test_batches(rows.to_vec()) })
     })
-}
-
-/// Says in front of a failure of the user's code what it was doing.
-fn blame(error: Error, activity: impl Display) -> Error {
-    match error {
-        Error::Input(message) => Error::Input(format!("while {activity}: {message}")),
-        other => other,
-    }
 }
 
 /// `constant_bytes` counts the frozen tensors that are to be saved.
@@ -231,14 +236,4 @@ fn check_limits(model: &Examined, constant_bytes: usize) -> Result<(), String> {
     }
     let taken = model.metrics.iter().find(|name| RESERVED.contains(&name.as_str()));
     taken.map_or(Ok(()), |name| Err(format!("histories have a `{name}` already; give your metric another name")))
-}
-
-/// Adds the user's source files to the inputs, each once.
-fn record_files(files: &[String], inputs: &mut Vec<Input>) -> Result<()> {
-    for file in files {
-        inputs.push(source_input(file.as_ref())?);
-    }
-    let mut seen = std::collections::BTreeSet::new();
-    inputs.retain(|input| seen.insert(input.path.clone()));
-    Ok(())
 }

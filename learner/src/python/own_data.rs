@@ -2,12 +2,11 @@
 
 use super::crew::Crew;
 use super::messages::{Batches, Gathered, Loaded, Request};
-use super::record_files;
-use crate::workload::Settings;
+use crate::settings::Settings;
 use fedclock_base::{Error, IdKey, Input, Result, Unused, digest};
-use fedclock_data::{Classes, Dataset, Features, Owners, Samples, Shape};
+use fedclock_data::{Dataset, Features, Owners, Samples, Shape};
 use fedclock_protocol::{MAX_CLIENTS, MAX_TEST_SAMPLES};
-use fedclock_python::Hook;
+use fedclock_python::{Hook, source_input};
 use ndarray::Array2;
 use std::path::Path;
 
@@ -36,7 +35,8 @@ impl OwnData {
         if let Some(file) = config.path.as_ref().filter(|path| path.is_file()) {
             inputs.push(fedclock_base::read_input(file, 16 << 10)?.1);
         }
-        let (seed, path) = (config.seed.unwrap_or(settings.seed), config.path.as_deref());
+        let seed = config.seed(settings.seed);
+        let path = config.path.as_deref();
         let loaded: Loaded = crew.ask_all(hook, &Request::Load { hook, seed, clients: config.clients, path })?;
         record_files(&loaded.files, inputs)?;
         Self::sorted(loaded).map_err(|problem| Error::Input(format!("{hook} gave {problem}")))
@@ -72,6 +72,16 @@ impl OwnData {
     }
 }
 
+/// Adds the user's source files to the inputs, each once.
+pub(super) fn record_files(files: &[String], inputs: &mut Vec<Input>) -> Result<()> {
+    for file in files {
+        inputs.push(source_input(file.as_ref())?);
+    }
+    let mut seen = std::collections::BTreeSet::new();
+    inputs.retain(|input| seen.insert(input.path.clone()));
+    Ok(())
+}
+
 /// `data.path`, if it is a folder. The run records it with a digest of the data that the user's function returned.
 pub(super) fn folder(settings: &Settings) -> Option<&Path> {
     settings.data.path.as_deref().filter(|path| path.is_dir())
@@ -97,18 +107,16 @@ pub(crate) fn gather(settings: &Settings, hook: &Hook, inputs: &mut Vec<Input>) 
     let own = OwnData::load(&mut crew, settings, hook, inputs)?;
     let refuse = |problem: String| Error::Input(format!("{hook} gave {problem}; for other data, set model.python"));
     let first: Gathered = crew.ask_one(&Request::Gather { samples: Batches::own(None, vec![0], 1) })?;
-    let shape = match first.shape[..] {
-        [features @ (1..)] => Shape::flat(features),
-        [height @ (1..), width @ (1..)] => Shape::image(1, height, width),
-        [channels @ (1..), height @ (1..), width @ (1..)] => Shape::image(channels, height, width),
-        _ => return Err(refuse(format!("samples of shape {:?}, which are no vectors or images", first.shape))),
+    let Some(shape) = Shape::of_extents(&first.shape).filter(|shape| shape.len() > 0) else {
+        return Err(refuse(format!("samples of shape {:?}, which are no vectors or images", first.shape)));
     };
     let count = own.sizes.iter().map(|&size| size as usize).sum::<usize>() + own.test_samples;
     if count.saturating_mul(shape.len()) > MAX_VALUES {
         return Err(refuse(format!("{count} samples of {shape}, which is over the limit of {MAX_VALUES} values")));
     }
     let mut fetch = |parts: Vec<(Option<u32>, u32)>| {
-        let (mut features, mut labels) = (Vec::new(), Vec::new());
+        let mut features = Vec::new();
+        let mut labels = Vec::new();
         for (client, size) in parts {
             for rows in (0..size).collect::<Vec<_>>().chunks(GATHER_BATCH) {
                 let samples = Batches::own(client, rows.to_vec(), GATHER_BATCH);
@@ -135,9 +143,7 @@ pub(crate) fn gather(settings: &Settings, hook: &Hook, inputs: &mut Vec<Input>) 
     if let Some(folder) = folder(settings) {
         inputs.push(Input::new(folder, digest_of(&owners, [&train, &test])));
     }
-    let seed = settings.data.seed.unwrap_or(settings.seed);
-    let loaded = fedclock_data::Loaded { shape, train, test, owners: Some(owners), classes: Classes::Numbered };
-    let mut dataset = Dataset::stored(&settings.data, seed, loaded)?;
+    let mut dataset = Dataset::of_clients(&settings.data, settings.seed, shape, train, test, owners)?;
     dataset.unused = own.unused;
     Ok(dataset)
 }

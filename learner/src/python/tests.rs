@@ -1,7 +1,7 @@
 //! The recorded frames. `python/tests/test_frames.py` checks that the worker gives these replies to these requests.
 
 use super::messages::*;
-use crate::work::Scores;
+use crate::backend::Scores;
 use fedclock_data::{Features, Samples};
 use fedclock_protocol::{Constant, Packed, TensorInfo, ToLearner};
 use fedclock_python::{Hook, frame};

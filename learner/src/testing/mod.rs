@@ -2,7 +2,9 @@
 
 mod reference;
 
-use crate::Trainer;
+use crate::backend::Trainer;
+use crate::built_in::load_workload;
+use crate::settings::Settings;
 use crate::workload::Workload;
 use fedclock_base::{Purpose, stream};
 use fedclock_data::Shape;
@@ -13,6 +15,11 @@ use std::sync::Arc;
 
 pub(crate) fn job(client: u32) -> Job {
     Job { client, launch: 0, round: 1, version: 0, weight: 1.0 }
+}
+
+/// The workload of these settings, which are TOML.
+pub(crate) fn load(settings: &str) -> Workload {
+    load_workload(Settings::parse(settings).unwrap()).unwrap()
 }
 
 /// Random data of five classes, with clients of these sizes. `None` if the model does not fit it.
@@ -102,7 +109,7 @@ pub(crate) fn fixture(case: &str) -> Workload {
     config.retain(|key, _| ["seed", "data", "model", "client"].contains(&key));
     config["data"]["path"] = folder.join("data.npz").to_str().unwrap().into();
     config["model"]["init"] = folder.join("init.safetensors").to_str().unwrap().into();
-    Workload::load(&config.to_string()).unwrap()
+    load(&config.to_string())
 }
 
 /// Checks each tensor to a relative 1e-4 of its largest entry, past the rounding of the `f32` weights. NaN fails.

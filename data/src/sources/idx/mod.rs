@@ -3,13 +3,14 @@
 mod array;
 mod names;
 
-pub(crate) use names::locate;
+pub(super) use names::locate;
 
-use crate::files::Split;
+use crate::labels::whole_label;
 use crate::limits::MAX_CLASSES;
-use crate::loaded::{Classes, Loaded, whole_label};
+use crate::loaded::{Classes, Loaded};
 use crate::samples::{Samples, Shape};
-use array::Array;
+use crate::splits::Split;
+use array::{Array, ValueType};
 use fedclock_base::{Error, Input, Result};
 use names::{Content, FileSet};
 use std::path::Path;
@@ -36,7 +37,7 @@ impl Quirks {
 }
 
 /// `source` is `data.source`.
-pub(crate) fn read(source: &str, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
+pub(super) fn read(source: &str, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
     let set = FileSet::find(source, path)?;
     let quirks = Quirks::of(&set.name);
     let mut read_split = |split| -> Result<(Shape, Samples)> {
@@ -67,7 +68,7 @@ pub(crate) fn read(source: &str, path: &Path, inputs: &mut Vec<Input>) -> Result
 }
 
 fn upright_images(array: Array, quirks: &Quirks) -> Result<(Shape, Vec<u8>), String> {
-    let (&[_, rows, columns], 1) = (&array.extents[..], array.value_bytes) else {
+    let (&[_, rows, columns], ValueType::Byte) = (&array.extents[..], array.value_type) else {
         return Err(format!("images are bytes in 3 dimensions, but this array has the shape {:?}", array.extents));
     };
     let mut pixels = array.bytes;
@@ -87,9 +88,9 @@ fn labels_from_zero(array: &Array, quirks: &Quirks) -> Result<Vec<u32>, String> 
     /// QMNIST has the class and seven facts about the writer and the scan.
     const QMNIST_COLUMNS: usize = 8;
     let values = array.integers();
-    let labels: Vec<i32> = match (&array.extents[..], array.value_bytes) {
-        ([_] | [_, 1], _) => values.collect(),
-        ([_, QMNIST_COLUMNS], 4) => values.step_by(QMNIST_COLUMNS).collect(),
+    let labels: Vec<i32> = match (&array.extents[..], array.value_type) {
+        ([_] | [_, 1], _) => values,
+        ([_, QMNIST_COLUMNS], ValueType::BigEndianI32) => values.into_iter().step_by(QMNIST_COLUMNS).collect(),
         (extents, _) => {
             return Err(format!("labels are one number for each image, but this array has the shape {extents:?}"));
         }

@@ -1,8 +1,9 @@
 //! Finding the four files of MNIST or of a relative, under the names that their publishers give them.
 
-use crate::columns::listed;
-use crate::files::{Split, list};
+use crate::files::list;
+use crate::splits::Split;
 use fedclock_base::{Error, Result};
+use fedclock_formats::names::listed;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -104,9 +105,10 @@ impl FileSet {
         }
         let file = format!("{}-{content}", if split == Split::Train { "train" } else { "t10k" });
         let further_down = if self.members.is_empty() { members_in(&self.folder, 3) } else { Vec::new() };
-        let advice = match further_down.iter().any(Member::is_training_images) {
-            true => format!("To read a set further down, {}", choices(&self.folder, &further_down)),
-            false => download_advice(&self.source, &self.folder),
+        let advice = if further_down.iter().any(Member::is_training_images) {
+            format!("To read a set further down, {}", choices(&self.folder, &further_down))
+        } else {
+            download_advice(&self.source, &self.folder)
         };
         format!("found no {file} or {file}.gz in this folder.\n{advice}")
     }

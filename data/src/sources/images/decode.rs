@@ -53,7 +53,8 @@ impl Canvas {
     /// Decodes an image into `row`, channel by channel.
     pub(crate) fn draw(&self, bytes: &[u8], row: &mut [u8]) -> Result<(), String> {
         let image = open(bytes)?;
-        let (own, shape) = (own_shape(&image), self.shape);
+        let own = own_shape(&image);
+        let shape = self.shape;
         let fits = own.channels <= shape.channels && (own.height, own.width) == (shape.height, shape.width);
         if let Some(model) = self.model.as_ref().filter(|_| !fits) {
             let [own, usual] = [own, shape].map(|shape| [shape.channels, shape.height, shape.width]);

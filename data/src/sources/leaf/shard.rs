@@ -1,151 +1,16 @@
-//! One LEAF file. Numbers go straight into each user's table, since a tree of them would be many times the data.
+//! One LEAF file. It has its users under `user_data`, and usually lists their ids and sizes beside that.
 
-use crate::labels;
-use fedclock_base::IdKey;
+use super::rows::excerpt;
+use super::user::{Entry, User};
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// The characters of LEAF's Shakespeare, in the order that its models number them.
-pub(super) const ALPHABET: &str = "\n !\"&'(),-.0123456789:;>?ABCDEFGHIJKLMNOPQRSTUVWXYZ[]abcdefghijklmnopqrstuvwxyz}";
-
-/// LEAF's split of Shakespeare drops each user's first test samples, which overlap the training text, but counts them.
+/// When LEAF splits Shakespeare, it drops this many test samples of each user because they overlap the training text.
+/// It still counts them in `num_samples`.
 const OVERLAP: usize = 79;
-
-const OTHER_TEXT: &str = "the only text that is built in is Shakespeare's, so data such as CelebA, Sent140 or Reddit \
-                          needs data.python, a loader of your own (docs/python.md)";
-
-/// A user's samples, one after another.
-#[derive(Debug, PartialEq)]
-pub(super) enum Values {
-    Floats(Vec<f32>),
-    /// Each number was a byte divided by 255, as FEMNIST's are.
-    Pixels(Vec<u8>),
-    Characters(Vec<u8>),
-}
-
-impl Values {
-    fn of_numbers(numbers: Vec<f32>) -> Self {
-        let byte = |number: f32| (number * 255.0 + 0.5) as u8;
-        match numbers.iter().all(|&number| f32::from(byte(number)) / 255.0 == number) {
-            true => Self::Pixels(numbers.iter().copied().map(byte).collect()),
-            false => Self::Floats(numbers),
-        }
-    }
-
-    pub(super) fn into_floats(self) -> Vec<f32> {
-        match self {
-            Self::Floats(numbers) => numbers,
-            bytes => bytes.into_bytes().into_iter().map(|byte| f32::from(byte) / 255.0).collect(),
-        }
-    }
-
-    pub(super) fn into_bytes(self) -> Vec<u8> {
-        match self {
-            Self::Pixels(bytes) | Self::Characters(bytes) => bytes,
-            Self::Floats(_) => unreachable!("one user's floats make all the data floats"),
-        }
-    }
-}
-
-/// A user's `y`.
-#[derive(Debug, PartialEq)]
-pub(super) enum Targets {
-    /// Labels as they are written, which are numbered once all users are known.
-    Labels(Vec<IdKey>),
-    /// Positions in the alphabet.
-    NextCharacters(Vec<u8>),
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct User {
-    pub(super) values: Values,
-    /// The values of one sample.
-    pub(super) width: usize,
-    pub(super) targets: Targets,
-}
-
-impl User {
-    pub(super) fn len(&self) -> usize {
-        self.labels().len() + self.next_characters().len()
-    }
-
-    pub(super) fn labels(&self) -> &[IdKey] {
-        if let Targets::Labels(labels) = &self.targets { labels } else { &[] }
-    }
-
-    pub(super) fn next_characters(&self) -> &[u8] {
-        if let Targets::NextCharacters(positions) = &self.targets { positions } else { &[] }
-    }
-
-    pub(super) fn is_text(&self) -> bool {
-        matches!(self.values, Values::Characters(_))
-    }
-
-    pub(super) fn kind(&self) -> String {
-        format!("{} {}", self.width, if self.is_text() { "characters" } else { "numbers" })
-    }
-
-    fn new(Entry { x, y }: Entry) -> Result<Self, String> {
-        if x.count != y.len() {
-            return Err(format!("`x` has {} samples, but `y` has {} labels", x.count, y.len()));
-        }
-        if x.characters.is_empty() {
-            let targets = Targets::Labels(read_labels(&y)?);
-            return Ok(Self { values: Values::of_numbers(x.numbers), width: x.width, targets });
-        }
-        let next_character = |(sample, label): (usize, &Value)| {
-            label.as_str().and_then(|text| position(text.parse().ok()?)).ok_or_else(|| {
-                format!("sample {sample} is text or a file's name, with the label {}; {OTHER_TEXT}", brief(label))
-            })
-        };
-        let targets = Targets::NextCharacters(y.iter().enumerate().map(next_character).collect::<Result<_, _>>()?);
-        Ok(Self { values: Values::Characters(x.characters), width: x.width, targets })
-    }
-}
-
-fn read_labels(y: &[Value]) -> Result<Vec<IdKey>, String> {
-    let list_length = |value: &Value| value.as_array().map(Vec::len);
-    let labels = y.iter().enumerate().map(|(sample, value)| {
-        // Lists of several lengths are sets of classes, though some may look one-hot.
-        label(value).filter(|_| list_length(value) == list_length(&y[0])).ok_or_else(|| {
-            format!(
-                "the label of sample {sample} is {}; labels are all single values or all one-hot lists, and others \
-                 need data.python",
-                brief(value)
-            )
-        })
-    });
-    labels.collect()
-}
-
-fn label(value: &Value) -> Option<IdKey> {
-    match value {
-        Value::Number(number) => Some(IdKey::new(&number.as_f64()?.to_string())),
-        Value::String(text) if !text.is_empty() => Some(IdKey::new(text)),
-        Value::Bool(truth) => Some(labels::of_truth(*truth)),
-        Value::Array(list) if list.len() == 1 => label(&list[0]),
-        Value::Array(list) => {
-            let as_number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from));
-            labels::of_one_hot(&list.iter().map(as_number).collect::<Option<Vec<f64>>>()?)
-        }
-        _ => None,
-    }
-}
-
-fn position(character: char) -> Option<u8> {
-    ALPHABET.as_bytes().binary_search(&character.try_into().ok()?).ok().map(|place| place as u8)
-}
-
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.parse().ok())
-}
-
-fn brief(value: &Value) -> String {
-    value.to_string().chars().take(40).collect()
-}
 
 #[derive(Deserialize)]
 #[serde(expecting = "a LEAF file: an object with `users`, `num_samples` and `user_data`")]
@@ -155,36 +20,50 @@ struct Shard {
     user_data: UserData,
 }
 
-/// The users of a shard, checked against the shard's own list of them.
+/// The users of a shard by their ids, checked against the shard's own lists.
 pub(super) fn parse(text: &str) -> Result<BTreeMap<String, User>, String> {
-    let Shard { users, num_samples, user_data: UserData(found) } = serde_json::from_str(text).map_err(|cause| {
-        // An error that names its user no longer says what kind it is.
-        match serde_json::from_str::<IgnoredAny>(text) {
-            Err(syntax) if syntax.is_eof() => format!("the file is truncated: {syntax}"),
-            Err(syntax) => format!("this is not valid JSON, which has no NaN, Infinity or comments: {syntax}"),
-            Ok(_) => cause.to_string(),
-        }
-    })?;
-    let Some(users) = users else { return Ok(found) };
-    if let Some(sizes) = num_samples.as_ref().filter(|sizes| sizes.len() != users.len()) {
-        return Err(format!("`users` has {} entries, but `num_samples` has {}", users.len(), sizes.len()));
+    let shard: Shard = serde_json::from_str(text).map_err(|cause| explain(text, &cause))?;
+    let UserData(users) = shard.user_data;
+    if let Some(ids) = &shard.users {
+        check_lists(&users, ids, shard.num_samples.as_deref())?;
     }
-    let mut unlisted: BTreeMap<&String, &User> = found.iter().collect();
-    // How many samples the count of every user in this shard has too many.
+    Ok(users)
+}
+
+/// Tells a fault of the JSON itself from a fault in what it holds. An error that has been given its user's id no
+/// longer says which of the two it is, so the text is parsed again for its syntax alone.
+fn explain(text: &str, cause: &serde_json::Error) -> String {
+    match serde_json::from_str::<IgnoredAny>(text) {
+        Err(syntax) if syntax.is_eof() => format!("the file is truncated: {syntax}"),
+        Err(syntax) => format!("this is not valid JSON, which has no NaN, Infinity or comments: {syntax}"),
+        Ok(_) => cause.to_string(),
+    }
+}
+
+/// Checks that `ids` names each user once, and that `sizes` gives the number of samples of each.
+fn check_lists(users: &BTreeMap<String, User>, ids: &[Value], sizes: Option<&[Value]>) -> Result<(), String> {
+    if let Some(sizes) = sizes
+        && sizes.len() != ids.len()
+    {
+        return Err(format!("`users` has {} entries, but `num_samples` has {}", ids.len(), sizes.len()));
+    }
+    let mut unlisted: BTreeMap<&String, &User> = users.iter().collect();
+    // By how much every size is too large. The first user shows whether this is a test shard of Shakespeare.
     let mut overcount = 0;
-    for (index, id) in users.iter().enumerate() {
+    for (index, id) in ids.iter().enumerate() {
         let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
         let Some(user) = unlisted.remove(&id) else {
-            let fault = if found.contains_key(&id) { "twice" } else { "but `user_data` does not" };
+            let fault = if users.contains_key(&id) { "twice" } else { "but `user_data` does not" };
             return Err(format!("`users` has {id:?} {fault}"));
         };
-        let Some(stated) = num_samples.as_ref().map(|sizes| &sizes[index]) else { continue };
-        let states = |count: usize| number(stated) == Some(count as f64);
-        if index == 0 && user.is_text() && states(user.len() + OVERLAP) {
+        let Some(sizes) = sizes else { continue };
+        let stated = &sizes[index];
+        if index == 0 && user.is_text() && is_count(stated, user.len() + OVERLAP) {
             overcount = OVERLAP;
         }
-        if !states(user.len() + overcount) {
-            let mut cause = format!("user {id:?}: `num_samples` says {}, but there are {}", brief(stated), user.len());
+        if !is_count(stated, user.len() + overcount) {
+            let stated = excerpt(stated);
+            let mut cause = format!("user {id:?}: `num_samples` says {stated}, but there are {}", user.len());
             if overcount > 0 {
                 cause += &format!(", and it says {OVERLAP} too many for the users before");
             }
@@ -193,10 +72,17 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, User>, String> {
     }
     match unlisted.keys().next() {
         Some(id) => Err(format!("`user_data` has {id:?} but `users` does not")),
-        None => Ok(found),
+        None => Ok(()),
     }
 }
 
+/// Whether `value` is this count, written as a number or as text.
+fn is_count(value: &Value, count: usize) -> bool {
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    number == Some(count as f64)
+}
+
+/// The object `user_data`. It is read by hand so that an error names its user, and so that no id can come twice.
 struct UserData(BTreeMap<String, User>);
 
 impl<'de> Deserialize<'de> for UserData {
@@ -214,8 +100,9 @@ impl<'de> Visitor<'de> for UserData {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(id) = map.next_key::<String>()? {
-            let user = map.next_value().map_err(|cause| cause.to_string()).and_then(User::new);
-            let user = user.map_err(|cause| A::Error::custom(format!("user {id:?}: {cause}")))?;
+            let in_user = |cause: String| A::Error::custom(format!("user {id:?}: {cause}"));
+            let entry: Entry = map.next_value().map_err(|cause| in_user(cause.to_string()))?;
+            let user = User::new(entry).map_err(in_user)?;
             if self.0.insert(id.clone(), user).is_some() {
                 return Err(A::Error::custom(format!("`user_data` has {id:?} twice")));
             }
@@ -224,119 +111,11 @@ impl<'de> Visitor<'de> for UserData {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "an object with `x` and `y`")]
-struct Entry {
-    x: Rows,
-    y: Vec<Value>,
-}
-
-/// A user's `x`. Only one of `numbers` and `characters` is filled.
-#[derive(Default)]
-struct Rows {
-    numbers: Vec<f32>,
-    characters: Vec<u8>,
-    count: usize,
-    width: usize,
-}
-
-impl<'de> Deserialize<'de> for Rows {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Rows {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list of samples")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut samples: A) -> Result<Self, A::Error> {
-        while samples.next_element_seed(Part { rows: &mut self, is_sample: true })?.is_some() {
-            let (sample, expected) = (self.count, self.width);
-            self.width = self.numbers.len() + self.characters.len() - sample * expected;
-            self.count += 1;
-            if self.width == 0 {
-                return Err(A::Error::custom(format!("sample {sample} is empty")));
-            } else if !self.numbers.is_empty() && !self.characters.is_empty() {
-                return Err(A::Error::custom(format!("only one of samples 0 and {sample} is text")));
-            } else if sample > 0 && self.width != expected {
-                let width = self.width;
-                let advice =
-                    if self.numbers.is_empty() { OTHER_TEXT } else { "samples of several sizes need data.python" };
-                return Err(A::Error::custom(format!(
-                    "sample {sample} has {width} values, but sample 0 has {expected}; {advice}"
-                )));
-            }
-        }
-        Ok(self)
-    }
-}
-
-/// Appends a sample, or a list or number within one.
-struct Part<'a> {
-    rows: &'a mut Rows,
-    is_sample: bool,
-}
-
-impl<'de> DeserializeSeed<'de> for Part<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Part<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a number in sample {}", self.rows.count)
-    }
-
-    fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
-        if !(number as f32).is_finite() {
-            return Err(E::custom(format!("sample {} has {number:e}, which is too large", self.rows.count)));
-        }
-        self.rows.numbers.push(number as f32);
-        Ok(())
-    }
-
-    fn visit_i64<E: Error>(self, number: i64) -> Result<(), E> {
-        self.visit_f64(number as f64)
-    }
-
-    fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
-        self.visit_f64(number as f64)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut parts: A) -> Result<(), A::Error> {
-        while parts.next_element_seed(Part { rows: self.rows, is_sample: false })?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
-        let sample = self.rows.count;
-        if !self.is_sample {
-            return Err(E::custom(format!(
-                "sample {sample} has the text {} in a list, where numbers belong; {OTHER_TEXT}",
-                brief(&text.into())
-            )));
-        }
-        for character in text.chars() {
-            let foreign =
-                || E::custom(format!("sample {sample} has {character:?}, which LEAF's alphabet lacks; {OTHER_TEXT}"));
-            self.rows.characters.push(position(character).ok_or_else(foreign)?);
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::user::{Targets, Values};
     use super::*;
+    use fedclock_base::IdKey;
 
     fn user(entry: &str) -> Result<User, String> {
         Ok(parse(&format!(r#"{{"user_data": {{"a": {entry}}}}}"#))?.remove("a").unwrap())

@@ -1,11 +1,14 @@
 //! One archive: which of its arrays are used, and for what.
 
 use super::names::{self, Role, Roles};
+use super::parts::{Content, Part, validation_warning};
 use super::values::{self, Axes};
-use super::{Content, Part, Split, validation_warning};
-use crate::limits::LIMIT_MIB;
+use crate::limits::{LIMIT_BYTES, LIMIT_MIB};
+use crate::loaded::ClientRun;
 use crate::samples::Samples;
-use fedclock_formats::npy::{self, Archive, Array, some_of};
+use crate::splits::SplitName;
+use fedclock_formats::names::bracketed;
+use fedclock_formats::npy::{self, Archive, Array};
 use fedclock_formats::pickle::{Pickle, Value};
 use std::io::Cursor;
 
@@ -68,7 +71,7 @@ impl Source<'_> {
 }
 
 fn within_limit(array: Array<'_>) -> Result<Array<'_>, String> {
-    if array.bytes() > LIMIT_MIB << 20 {
+    if array.bytes() > LIMIT_BYTES {
         return Err(format!("`{}` is over the limit of {LIMIT_MIB} MiB", array.name));
     }
     Ok(array)
@@ -105,20 +108,20 @@ fn read(source: &mut Source, names: &[String]) -> Result<Content, String> {
     let mut roles = names::roles(names)?;
     let unknown: Vec<&String> = names.iter().filter(|name| roles.values().all(|used| used != *name)).collect();
     if !unknown.is_empty() {
-        let mut warning = format!("the arrays {} are not used", some_of(unknown));
-        if !roles.contains_key(&(Split::Train, Role::Clients)) {
+        let mut warning = format!("the arrays {} are not used", bracketed(unknown));
+        if !roles.contains_key(&(SplitName::Train, Role::Clients)) {
             warning += "; an array that says which client holds each sample must be named `client`";
         }
         content.warnings.insert(warning);
     }
     content.warnings.extend(settle_validation(&mut roles));
     if roles.is_empty() {
-        return Err(missing(Split::Train, Role::Features, names));
+        return Err(missing(SplitName::Train, Role::Features, names));
     }
     // Stored runs, and the models that were written for them, depend on a plain `x` being read as it is.
-    let is_plain = roles.get(&(Split::Train, Role::Features)).is_some_and(|name| name == "x");
+    let is_plain = roles.get(&(SplitName::Train, Role::Features)).is_some_and(|name| name == "x");
     let axes = if is_plain && matches!(source, Source::Archive(_)) { Axes::AsStored } else { Axes::ByLength };
-    for split in [Split::Train, Split::Validation, Split::Test] {
+    for split in [SplitName::Train, SplitName::Validation, SplitName::Test] {
         let name = |role| roles.get(&(split, role));
         match (name(Role::Features), name(Role::Labels)) {
             (Some(x), Some(y)) => read_part(source, split, [x, y], name(Role::Clients), axes, &mut content)?,
@@ -133,36 +136,36 @@ fn read(source: &mut Source, names: &[String]) -> Result<Content, String> {
 /// Takes validation arrays out of `roles` unless they are to stand in for a test split, and returns what to tell the
 /// user. An archive that holds nothing else is left for its folder to settle.
 fn settle_validation(roles: &mut Roles) -> Option<String> {
-    let training = roles.get(&(Split::Train, Role::Features))?;
-    let arrays = roles.iter().filter(|((split, _), _)| *split == Split::Validation).map(|(_, name)| name);
+    let training = roles.get(&(SplitName::Train, Role::Features))?;
+    let arrays = roles.iter().filter(|((split, _), _)| *split == SplitName::Validation).map(|(_, name)| name);
     let arrays: Vec<&String> = arrays.collect();
     if arrays.is_empty() {
         return None;
     }
     // Beside a plain `x`, the test split is `x_test` or else a hold-out, and stored runs depend on that.
-    let can_be_test = training != "x" && roles.keys().all(|(split, _)| *split != Split::Test);
-    let warning = validation_warning(&some_of(arrays), can_be_test);
-    roles.retain(|(split, _), _| can_be_test || *split != Split::Validation);
+    let can_be_test = training != "x" && roles.keys().all(|(split, _)| *split != SplitName::Test);
+    let warning = validation_warning(&bracketed(arrays), can_be_test);
+    roles.retain(|(split, _), _| can_be_test || *split != SplitName::Validation);
     Some(warning)
 }
 
-fn missing(split: Split, role: Role, names: &[String]) -> String {
+fn missing(split: SplitName, role: Role, names: &[String]) -> String {
     let letter = if role == Role::Features { "x" } else { "y" };
     let ending = match split {
-        Split::Train => "",
-        Split::Validation => "_val",
-        Split::Test => "_test",
+        SplitName::Train => "",
+        SplitName::Validation => "_val",
+        SplitName::Test => "_test",
     };
     format!(
         "there is no array `{letter}{ending}`: the archive has {}. Name the arrays as in numpy.savez(FILE, x=..., \
          y=..., x_test=..., y_test=...), or load the data with data.python",
-        some_of(names)
+        bracketed(names)
     )
 }
 
 fn read_part(
     source: &mut Source,
-    split: Split,
+    split: SplitName,
     [x, y]: [&String; 2],
     clients: Option<&String>,
     axes: Axes,
@@ -173,10 +176,11 @@ fn read_part(
     if features.shape.first() == Some(&0) {
         return Ok(());
     }
-    let (shape, count, features) = values::features(features, axes, &mut content.warnings)?;
+    let count = features.shape.first().copied().unwrap_or_default();
+    let (shape, features) = values::features(features, axes, &mut content.warnings)?;
     let labels = values::labels(source.array(y)?, count)?;
     let clients = match clients {
-        Some(name) => Some(values::ids(source.array(name)?, count)?.into_iter().map(|id| (id, 1)).collect()),
+        Some(name) => Some(values::ids(source.array(name)?, count)?.into_iter().map(ClientRun::single).collect()),
         None => None,
     };
     let samples = Samples { features, labels };

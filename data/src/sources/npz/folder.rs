@@ -1,14 +1,15 @@
 //! A folder of archives, each named after its client, its split or both: PFLlib's `train/3.npz` and `test/3.npz`,
 //! `3/train.npz`, `3.npz`, or `train.npz`.
 
-use super::{Content, Part, Split, archive, validation_warning};
+use super::archive;
+use super::parts::{Content, Part, validation_warning};
 use crate::files::{Files, has_extension, list};
 use crate::limits::check_size;
+use crate::loaded::ClientRun;
 use crate::progress::{in_parallel, note};
-use crate::samples::Features;
-use crate::splits::FileName;
+use crate::splits::{FileName, SplitName};
 use fedclock_base::{Error, IdKey, Input, Result};
-use fedclock_formats::npy::some_of;
+use fedclock_formats::names::bracketed;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,29 +18,28 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 struct Member {
     /// Relative to the folder.
     path: PathBuf,
-    split: Option<Split>,
+    split: Option<SplitName>,
     client: Option<IdKey>,
 }
 
 impl Member {
     fn new(path: PathBuf) -> Self {
         // Archives may always be clients.
-        let FileName { split, owner, .. } = FileName::new(&path, true);
-        let split = split.map(|(split, _)| split);
-        let client = (!owner.is_empty()).then(|| IdKey::new(&owner));
-        Self { path, split, client }
+        let name = FileName::new(&path, true);
+        let client = (!name.owner.is_empty()).then(|| IdKey::new(&name.owner));
+        Self { path, split: name.split(), client }
     }
 
     /// Gives a part of this archive what the name says about it.
     fn apply_to(&self, part: &mut Part) -> Result<(), String> {
         part.split = match (self.split, part.split) {
             (None, own) => own,
-            (Some(split), own) if own == split || own == Split::Train => split,
+            (Some(split), own) if own == split || own == SplitName::Train => split,
             _ => return Err(format!("the names of the file and of its array {} give different splits", part.name)),
         };
         part.name = format!("{} of {}", part.name, self.path.display());
         if part.clients.is_none() {
-            part.clients = self.client.clone().map(|client| vec![(client, part.samples.len())]);
+            part.clients = self.client.clone().map(|client| vec![ClientRun { client, samples: part.samples.len() }]);
         }
         Ok(())
     }
@@ -65,7 +65,7 @@ pub(super) fn read(root: &Path, inputs: &mut Vec<Input>) -> Result<Content> {
         content.warnings.append(&mut own.warnings);
     }
     let has = |split| content.parts.iter().any(|part| part.split == split);
-    if has(Split::Validation) && has(Split::Test) {
+    if has(SplitName::Validation) && has(SplitName::Test) {
         return Err(Error::in_file(root, "some archives have a test split, and others only validation samples"));
     }
     Ok(content)
@@ -78,22 +78,22 @@ fn choose(paths: Vec<PathBuf>, warnings: &mut BTreeSet<String>) -> Result<Vec<Me
     if members.is_empty() {
         return Err("the folder has no .npz file; name one, or the folder that holds train/ and test/".into());
     }
-    let shown = |members: &[Member], split: Option<Split>| {
+    let shown = |members: &[Member], split: Option<SplitName>| {
         let of_split = members.iter().filter(|member| member.split == split);
         let paths: Vec<String> = of_split.map(|member| member.path.display().to_string()).collect();
-        (!paths.is_empty()).then(|| some_of(paths))
+        (!paths.is_empty()).then(|| bracketed(paths))
     };
     let has = |members: &[Member], split| members.iter().any(|member| member.split == Some(split));
-    if has(&members, Split::Train)
+    if has(&members, SplitName::Train)
         && let Some(strays) = shown(&members, None)
     {
         warnings.insert(format!("the files {strays} are not used, as their names give no split"));
         members.retain(|member| member.split.is_some());
     }
-    if let Some(files) = shown(&members, Some(Split::Validation)) {
-        let can_be_test = !has(&members, Split::Test);
+    if let Some(files) = shown(&members, Some(SplitName::Validation)) {
+        let can_be_test = !has(&members, SplitName::Test);
         warnings.insert(validation_warning(&files, can_be_test));
-        members.retain(|member| can_be_test || member.split != Some(Split::Validation));
+        members.retain(|member| can_be_test || member.split != Some(SplitName::Validation));
     }
     let mut seen = BTreeMap::new();
     for member in &members {
@@ -104,7 +104,7 @@ fn choose(paths: Vec<PathBuf>, warnings: &mut BTreeSet<String>) -> Result<Vec<Me
     // One name on all the files, as in `mnist_train.npz` and `mnist_test.npz`, is the data set's and not a client's.
     if members.iter().all(|member| member.client == members[0].client) {
         members.iter_mut().for_each(|member| member.client = None);
-    } else if !has(&members, Split::Train) {
+    } else if !has(&members, SplitName::Train) {
         note("The folder's archives are read as clients, each with its file's name for an id");
     }
     Ok(members)
@@ -113,6 +113,6 @@ fn choose(paths: Vec<PathBuf>, warnings: &mut BTreeSet<String>) -> Result<Vec<Me
 /// Adds a part to the `samples` that all threads have decoded, and checks the limit on them.
 fn count(part: &Part, samples: &AtomicUsize) -> Result<(), String> {
     let earlier = samples.fetch_add(part.samples.len(), Ordering::Relaxed);
-    let value_bytes = if matches!(part.samples.features, Features::Bytes(_)) { 1 } else { size_of::<f32>() };
+    let value_bytes = if part.samples.features.are_bytes() { 1 } else { size_of::<f32>() };
     check_size(earlier + part.samples.len(), part.shape.len() * value_bytes)
 }

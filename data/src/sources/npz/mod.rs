@@ -3,37 +3,20 @@
 mod archive;
 mod folder;
 mod names;
+mod parts;
 mod values;
 
 use crate::limits::LIMIT_MIB;
 use crate::loaded::{Classes, Loaded, Owners};
-use crate::samples::{Features, Samples, Shape};
-use crate::splits::SplitName as Split;
-use fedclock_base::{Error, IdKey, Input, Result, read_input};
-use fedclock_formats::npy::some_of;
+use crate::samples::{Features, Samples};
+use crate::splits::SplitName;
+use fedclock_base::{Error, Input, Result, read_input};
+use fedclock_formats::names::bracketed;
 use ndarray::Axis;
-use std::collections::BTreeSet;
+use parts::Part;
 use std::path::Path;
 
-/// The samples of one split of one archive. There is at least one.
-struct Part {
-    split: Split,
-    /// The array of its features, for messages.
-    name: String,
-    shape: Shape,
-    samples: Samples,
-    /// Runs of samples: the client that each belongs to, and its length.
-    clients: Option<Vec<(IdKey, usize)>>,
-}
-
-/// What was read, and what its user should know. A folder's archives mostly say the same, which is said once.
-#[derive(Default)]
-struct Content {
-    parts: Vec<Part>,
-    warnings: BTreeSet<String>,
-}
-
-pub(crate) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
+pub(super) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
     let content = if path.is_dir() {
         folder::read(path, inputs)?
     } else {
@@ -49,10 +32,12 @@ pub(crate) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
 
 fn assemble(mut parts: Vec<Part>) -> Result<Loaded, String> {
     parts.sort_by_key(|part| part.split);
-    let first = parts.first().filter(|part| part.split == Split::Train).ok_or("there are no training samples")?;
-    parts.iter().try_for_each(|part| check_alike(first, part))?;
+    let first = parts.first().filter(|part| part.split == SplitName::Train).ok_or("there are no training samples")?;
+    for part in &parts {
+        check_alike(first, part)?;
+    }
     let shape = first.shape;
-    let (train, test): (Vec<Part>, Vec<Part>) = parts.into_iter().partition(|part| part.split == Split::Train);
+    let (train, test): (Vec<Part>, Vec<Part>) = parts.into_iter().partition(|part| part.split == SplitName::Train);
     let owners = owners(&train, &test)?;
     let train = join(train);
     let test = if test.is_empty() { train.select(&[]) } else { join(test) };
@@ -60,11 +45,12 @@ fn assemble(mut parts: Vec<Part>) -> Result<Loaded, String> {
 }
 
 fn check_alike(first: &Part, other: &Part) -> Result<(), String> {
-    let (name, other_name) = (&first.name, &other.name);
+    let name = &first.name;
+    let other_name = &other.name;
     if first.shape != other.shape {
         return Err(format!("{name} holds {}, but {other_name} holds {}", first.shape, other.shape));
     }
-    if std::mem::discriminant(&first.samples.features) != std::mem::discriminant(&other.samples.features) {
+    if first.samples.features.are_bytes() != other.samples.features.are_bytes() {
         return Err(format!(
             "only one of {name} and {other_name} holds bytes, which are scaled to 0..1; give both one type"
         ));
@@ -82,7 +68,7 @@ fn owners(train: &[Part], test: &[Part]) -> Result<Option<Owners>, String> {
         Some(train) => Owners::new(&train, &runs(test).unwrap_or_default()).map(Some),
         None if train.iter().all(|part| part.clients.is_none()) => Ok(None),
         None => {
-            let unowned = some_of(train.iter().filter(|part| part.clients.is_none()).map(|part| &part.name));
+            let unowned = bracketed(train.iter().filter(|part| part.clients.is_none()).map(|part| &part.name));
             Err(format!("the other training samples have clients, but those of {unowned} have none; move them out"))
         }
     }
@@ -90,7 +76,9 @@ fn owners(train: &[Part], test: &[Part]) -> Result<Option<Owners>, String> {
 
 /// The samples of `parts`, one after another. There is at least one part, and all are alike.
 fn join(parts: Vec<Part>) -> Samples {
-    let all = parts.into_iter().map(|part| part.samples).reduce(|mut all, more| {
+    let mut tables = parts.into_iter().map(|part| part.samples);
+    let mut all = tables.next().expect("there is a part");
+    for more in tables {
         let appended = match (&mut all.features, more.features) {
             (Features::Bytes(all), Features::Bytes(more)) => all.append(Axis(0), more.view()),
             (Features::Floats(all), Features::Floats(more)) => all.append(Axis(0), more.view()),
@@ -98,21 +86,8 @@ fn join(parts: Vec<Part>) -> Samples {
         };
         appended.expect("the parts have one shape");
         all.labels.extend(more.labels);
-        all
-    });
-    all.expect("there is a part")
-}
-
-/// The one rule for validation samples, be they arrays or files. They never join the training samples. They serve as
-/// the test split if `can_be_test`. Returns what to tell the user.
-fn validation_warning(what: &str, can_be_test: bool) -> String {
-    match can_be_test {
-        true => format!("there is no test split, so evaluations run on the validation samples in {what}"),
-        false => format!(
-            "the validation samples in {what} are not used, for training or for evaluation; to evaluate on them, save \
-             them as the test split"
-        ),
     }
+    all
 }
 
 #[cfg(test)]

@@ -1,18 +1,7 @@
 //! What an array holds, judged by its name: `x_train`, `trainX`, `test_images`.
 
-use super::Split;
+use crate::splits::{SPLIT_WORDS, SplitName};
 use std::collections::BTreeMap;
-
-/// A longer word comes before one that it starts with.
-const SPLIT_WORDS: [(&str, Split); 7] = [
-    ("training", Split::Train),
-    ("train", Split::Train),
-    ("validation", Split::Validation),
-    ("valid", Split::Validation),
-    ("val", Split::Validation),
-    ("testing", Split::Test),
-    ("test", Split::Test),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
@@ -31,7 +20,7 @@ enum Claim {
 }
 
 /// The name of the array for each split and role. An array whose name has no split is for training.
-pub(super) type Roles = BTreeMap<(Split, Role), String>;
+pub(super) type Roles = BTreeMap<(SplitName, Role), String>;
 
 pub(super) fn roles(names: &[String]) -> Result<Roles, String> {
     let plain_names = plain_names(names);
@@ -57,19 +46,22 @@ fn plain_names(names: &[String]) -> Option<&'static [&'static str]> {
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     let mentions_test = names.iter().any(|name| name.to_lowercase().contains("test"));
     let is_complete = has("x") && has("y") && (!mentions_test || has("x_test") && has("y_test"));
-    is_complete.then_some(match has("client") {
-        true => &["x", "y", "x_test", "y_test", "client", "client_test"],
-        false => &["x", "y", "x_test", "y_test"],
-    })
+    if !is_complete {
+        None
+    } else if has("client") {
+        Some(&["x", "y", "x_test", "y_test", "client", "client_test"])
+    } else {
+        Some(&["x", "y", "x_test", "y_test"])
+    }
 }
 
-fn claim(name: &str) -> Option<((Split, Role), Claim)> {
+fn claim(name: &str) -> Option<((SplitName, Role), Claim)> {
     let name = name.to_lowercase().replace(['_', '-', ' '], "");
     let with_split = SPLIT_WORDS.iter().find_map(|&(word, split)| {
         let rest = name.strip_prefix(word).or_else(|| name.strip_suffix(word))?;
         Some((split, rest, Claim::WordWithSplit))
     });
-    let (split, rest, word) = with_split.unwrap_or((Split::Train, &name, Claim::Word));
+    let (split, rest, word) = with_split.unwrap_or((SplitName::Train, &name, Claim::Word));
     let (role, claim) = match rest {
         "x" => (Role::Features, Claim::Letter),
         "y" => (Role::Labels, Claim::Letter),

@@ -94,3 +94,12 @@ fn a_cut_or_flipped_archive_is_refused() {
     bytes[data] = 9;
     assert!(parse(&bytes).err().unwrap().contains("`x` is damaged"));
 }
+
+/// Files may be named `eval` or `dev`, but these words have never given an array a split.
+#[test]
+fn only_the_shared_words_give_an_array_its_split() {
+    let names =
+        ["x_train", "y_train", "x_eval", "y_eval", "dev_x", "dev_y", "xValid", "y_validation"].map(String::from);
+    let used: Vec<String> = names::roles(&names).unwrap().into_values().collect();
+    assert_eq!(used, ["x_train", "y_train", "xValid", "y_validation"]);
+}

@@ -1,8 +1,8 @@
 //! Turns arrays into features, labels and clients' ids.
 
+use crate::labels::{NotOneHot, one_hot_class, whole_label};
 use crate::limits::{MAX_CLASSES, check_size};
-use crate::loaded::whole_label;
-use crate::samples::{Features, Shape};
+use crate::samples::{ChannelsLast, Features, Shape};
 use fedclock_base::IdKey;
 use fedclock_formats::npy::Array;
 use ndarray::Array2;
@@ -18,64 +18,64 @@ pub(super) enum Axes {
     ByLength,
 }
 
-/// The shape of a sample, the number of samples, and their values.
-pub(super) fn features(
-    array: Array,
-    axes: Axes,
-    warnings: &mut BTreeSet<String>,
-) -> Result<(Shape, usize, Features), String> {
+/// The shape of a sample, and the table of all samples. The array's first axis runs over the samples.
+pub(super) fn features(array: Array, axes: Axes, warnings: &mut BTreeSet<String>) -> Result<(Shape, Features), String> {
     let name = array.name.clone();
-    let (count, shape, channels_last) = match array.shape[..] {
-        [count, features] => (count, Shape::flat(features), false),
-        [count, height, width] => (count, Shape::image(1, height, width), false),
-        [count, height, width, channels] if axes == Axes::ByLength && Shape::has_channels_last(&array.shape[1..]) => {
-            (count, Shape::image(channels, height, width), true)
-        }
-        [count, channels, height, width] => {
-            let shape = Shape::image(channels, height, width);
-            let looks_turned = ![1, 3].contains(&channels) && [1, 3].contains(&width);
-            if looks_turned || Shape::has_channels_last(&array.shape[1..]) {
-                warnings.insert(format!(
-                    "the samples are read as {shape}; if their channels come last, save x.transpose(0, 3, 1, 2)"
-                ));
-            }
-            (count, shape, false)
-        }
-        ref other => {
-            return Err(format!(
-                "`{name}` has the shape {other:?}; it must be N×features, N×H×W, N×C×H×W or N×H×W×C, or else be loaded \
-                 with data.python"
-            ));
-        }
+    let extents = array.shape.get(1..).unwrap_or_default();
+    let Some(as_stored) = Shape::of_extents(extents) else {
+        return Err(format!(
+            "`{name}` has the shape {:?}; it must be N×features, N×H×W, N×C×H×W or N×H×W×C, or else be loaded with \
+             data.python",
+            array.shape
+        ));
     };
+    let channels_last = if axes == Axes::ByLength { ChannelsLast::detect(extents) } else { None };
+    if channels_last.is_none() && may_have_channels_last(extents) {
+        warnings.insert(format!(
+            "the samples are read as {as_stored}; if their channels come last, save x.transpose(0, 3, 1, 2)"
+        ));
+    }
+    let shape = channels_last.map_or(as_stored, |images| images.shape);
     if shape.len() == 0 {
         return Err(format!("`{name}` is empty"));
     }
+
     if array.kind() == (TypeChar::Uint, 1) {
-        return Ok((shape, count, Features::Bytes(table(array.values(|byte: u8| byte)?, shape, channels_last))));
+        let values = array.values(|byte: u8| byte)?;
+        return Ok((shape, Features::Bytes(table(values, shape, channels_last))));
     }
-    check_size(count, shape.len().saturating_mul(size_of::<f32>()))?;
+    check_size(array.shape[0], shape.len().saturating_mul(size_of::<f32>()))?;
     let values = array.numbers(|number| number as f32)?;
     if let Some(bad) = values.iter().position(|value| !value.is_finite()) {
         return Err(format!("`{name}` has {} in sample {}", values[bad], bad / shape.len()));
     }
-    Ok((shape, count, Features::Floats(table(values, shape, channels_last))))
+    Ok((shape, Features::Floats(table(values, shape, channels_last))))
 }
 
-/// One row for each sample, channel by channel.
-fn table<T: Copy>(mut values: Vec<T>, shape: Shape, channels_last: bool) -> Array2<T> {
-    if channels_last && shape.channels > 1 {
+/// Whether a sample with these extents is worth a warning if it is read with its channels first.
+fn may_have_channels_last(extents: &[usize]) -> bool {
+    let [first, _, last] = *extents else { return false };
+    let is_grey_or_rgb = |channels: usize| channels == 1 || channels == 3;
+    ChannelsLast::detect(extents).is_some() || (is_grey_or_rgb(last) && !is_grey_or_rgb(first))
+}
+
+/// A table with one row for each sample, in which the channels come first.
+fn table<T: Copy>(mut values: Vec<T>, shape: Shape, channels_last: Option<ChannelsLast>) -> Array2<T> {
+    if let Some(images) = channels_last
+        && shape.channels > 1
+    {
+        let places = images.places();
         for sample in values.chunks_mut(shape.len()) {
-            let pixels = sample.to_vec();
-            for (place, value) in sample.iter_mut().enumerate() {
-                let (channel, pixel) = (place / shape.pixels(), place % shape.pixels());
-                *value = pixels[pixel * shape.channels + channel];
+            let stored = sample.to_vec();
+            for (value, &place) in stored.into_iter().zip(&places) {
+                sample[place] = value;
             }
         }
     }
     Array2::from_shape_vec((values.len() / shape.len(), shape.len()), values).expect("each sample has every value")
 }
 
+/// The class of each of `count` samples, from whole numbers or from one-hot rows.
 pub(super) fn labels(array: Array, count: usize) -> Result<Vec<u32>, String> {
     let name = array.name.clone();
     if matches!(array.kind(), (TypeChar::UnicodeStr | TypeChar::ByteStr, _)) {
@@ -93,21 +93,20 @@ pub(super) fn labels(array: Array, count: usize) -> Result<Vec<u32>, String> {
     numbers.iter().enumerate().map(label).collect()
 }
 
-/// The position of the one 1 in each row.
 fn from_one_hot(array: Array, classes: usize) -> Result<Vec<f64>, String> {
-    let (name, count) = (array.name.clone(), array.shape[0]);
+    let name = array.name.clone();
+    let count = array.shape[0];
     check_size(count, classes.saturating_mul(size_of::<f32>()))?;
     let values = array.numbers(|value| value as f32)?;
     let label = |(sample, row): (usize, &[f32])| {
-        let ones = row.iter().filter(|&&value| value == 1.0).count();
-        let fault = match row.iter().find(|&&value| value != 0.0 && value != 1.0) {
-            Some(other) => format!("sample {sample} has the value {other}, as soft labels or several targets do"),
-            None if ones == 1 => return Ok(row.iter().take_while(|&&value| value == 0.0).count() as f64),
-            None => format!("sample {sample} has {ones} classes, as multi-label data does"),
+        let fault = match one_hot_class(row) {
+            Ok(class) => return Ok(class as f64),
+            Err(NotOneHot::OtherValue(value)) => format!("the value {value}, as soft labels or several targets do"),
+            Err(NotOneHot::Ones(ones)) => format!("{ones} classes, as multi-label data does"),
         };
         Err(format!(
-            "`{name}` needs one value for each of {count} samples, or one-hot rows, but {fault}; other targets need \
-             data.python and a model with its own loss"
+            "`{name}` needs one value for each of {count} samples, or one-hot rows, but sample {sample} has {fault}; \
+             other targets need data.python and a model with its own loss"
         ))
     };
     values.chunks(classes).enumerate().map(label).collect()
@@ -120,6 +119,7 @@ fn one_per_sample(array: Array<'_>, count: usize) -> Result<Array<'_>, String> {
     Err(format!("`{}` has the shape {:?}, but needs one value for each of {count} samples", array.name, array.shape))
 }
 
+/// The client of each of `count` samples.
 pub(super) fn ids(array: Array, count: usize) -> Result<Vec<IdKey>, String> {
     let array = one_per_sample(array, count)?;
     match array.kind() {

@@ -7,7 +7,7 @@ use crate::config::DataConfig;
 use crate::files::Files;
 use crate::limits::{MAX_VALUES, check_size};
 use crate::progress::in_parallel;
-use crate::samples::{Samples, Shape};
+use crate::samples::{ChannelsLast, Samples, Shape};
 use crate::sources::images::{Canvas, shape_of};
 use bytes::Bytes;
 use fedclock_base::{Error, Result};
@@ -49,16 +49,11 @@ impl Extents {
         nesting
     }
 
-    fn has_channels_last(&self) -> bool {
-        Shape::has_channels_last(&self.0)
-    }
-
+    /// The shape of a sample that is this column alone. Lists that are nested too deeply for an image are flattened.
     fn shape(&self) -> Shape {
-        match self.0[..] {
-            [height, width, channels] if self.has_channels_last() => Shape::image(channels, height, width),
-            [channels, height, width] => Shape::image(channels, height, width),
-            [height, width] => Shape::image(1, height, width),
-            _ => Shape::flat(self.len()),
+        match ChannelsLast::detect(&self.0) {
+            Some(images) => images.shape,
+            None => Shape::of_extents(&self.0).unwrap_or(Shape::flat(self.len())),
         }
     }
 }
@@ -227,10 +222,8 @@ fn fill_numbers<T>(
     let mut offset = 0;
     for (column, extents) in shard.features.iter().zip(columns) {
         // Where in a sample each of a row's values goes.
-        let places: Vec<usize> = match extents.shape() {
-            shape if columns.len() == 1 && extents.has_channels_last() => {
-                (0..shape.len()).map(|at| at % shape.channels * shape.pixels() + at / shape.channels).collect()
-            }
+        let places: Vec<usize> = match ChannelsLast::detect(&extents.0) {
+            Some(images) if columns.len() == 1 => images.places(),
             _ => (offset..offset + extents.len()).collect(),
         };
         let nesting = extents.nesting();

@@ -2,7 +2,7 @@
 
 use super::schema::{Leaf, Scalar};
 use crate::files::refuse_lfs_pointer;
-use crate::limits::{LIMIT_MIB, MAX_VALUES};
+use crate::limits::{LIMIT_BYTES, LIMIT_MIB, MAX_VALUES};
 use fedclock_base::{Error, Result};
 use parquet::basic::CompressionCodec;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
@@ -94,7 +94,7 @@ impl ParquetFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::in_file(path, cause);
         let file = File::open(path).map_err(failed)?;
-        if file.metadata().map_err(failed)?.len() > LIMIT_MIB << 20 {
+        if file.metadata().map_err(failed)?.len() > LIMIT_BYTES {
             return Err(Error::in_file(path, format!("the file is larger than the limit of {LIMIT_MIB} MiB")));
         }
         let mut start = Vec::new();

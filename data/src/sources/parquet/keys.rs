@@ -4,10 +4,10 @@ use super::file::{Batch, ParquetFile, Values};
 use super::schema::{Column, Content};
 use super::shard::Shard;
 use crate::config::DataConfig;
-use crate::files::Split;
-use crate::labels;
-use crate::loaded::{Classes, Owners};
+use crate::labels::{self, Numbered};
+use crate::loaded::{ClientRun, Owners};
 use crate::spelling::Spellings;
+use crate::splits::{BySplit, Split};
 use fedclock_base::{Error, IdKey, Result};
 
 /// Hugging Face's label for a sample whose class is kept secret.
@@ -30,15 +30,15 @@ pub(super) fn is_labelled(config: &DataConfig, shard: &Shard) -> Result<bool> {
 }
 
 /// The classes, and the labels of the training and the test set.
-pub(super) fn read_labels(config: &DataConfig, splits: [&[Shard]; 2]) -> Result<(Classes, [Vec<u32>; 2])> {
-    let first = &splits[0][0];
+pub(super) fn read_labels(config: &DataConfig, shards: BySplit<&[Shard]>) -> Result<Numbered> {
+    let first = &shards.train[0];
     let declared = first.label.as_ref().and_then(|column| column.class_names.as_deref());
-    let mut keys = [Vec::new(), Vec::new()];
-    for (shards, keys) in splits.iter().zip(&mut keys) {
-        for shard in *shards {
+    let mut keys = BySplit::<Vec<IdKey>>::default();
+    for split in [Split::Train, Split::Test] {
+        for shard in shards[split] {
             let column = shard.label.as_ref().expect("files without labels are left out");
             let class_names = column.class_names.as_deref().or(declared);
-            keys.extend(shard.read(column, |file| read_keys(file, column, shard.rows, class_names))?);
+            keys[split].extend(shard.read(column, |file| read_keys(file, column, shard.rows, class_names))?);
         }
     }
     // The data's own list of classes says, as `data.classes` does, that each is meant.
@@ -47,23 +47,22 @@ pub(super) fn read_labels(config: &DataConfig, splits: [&[Shard]; 2]) -> Result<
     {
         tracing::warn!("{}: {look_alike}, and its ClassLabel keeps the two apart", first.path.display());
     }
-    labels::assign(keys.each_ref().map(|keys| keys.iter()), config.classes.as_deref().or(declared)).map_err(|bad| {
-        let shards = splits[bad.split as usize].iter();
-        let mut places = shards.flat_map(|shard| (0..shard.rows).map(move |row| (shard, row)));
+    labels::number(keys.as_ref().map(|keys| keys.iter()), config.classes.as_deref().or(declared)).map_err(|bad| {
+        let mut places = shards[bad.split].iter().flat_map(|shard| (0..shard.rows).map(move |row| (shard, row)));
         let (shard, row) = places.nth(bad.sample).expect("each label is in some file");
         Error::in_file(&shard.path, format!("row {row}: {}", bad.problem))
     })
 }
 
 /// The clients, if the training files name them. The test files need not.
-pub(super) fn read_owners(splits: [&[Shard]; 2]) -> Result<Option<Owners>> {
-    let Some(train) = client_runs(splits[Split::Train as usize])? else { return Ok(None) };
-    let test = client_runs(splits[Split::Test as usize])?.unwrap_or_default();
-    Owners::new(&train, &test).map(Some).map_err(|cause| Error::in_file(&splits[0][0].path, cause))
+pub(super) fn read_owners(shards: BySplit<&[Shard]>) -> Result<Option<Owners>> {
+    let Some(train) = client_runs(shards.train)? else { return Ok(None) };
+    let test = client_runs(shards.test)?.unwrap_or_default();
+    Owners::new(&train, &test).map(Some).map_err(|cause| Error::in_file(&shards.train[0].path, cause))
 }
 
-/// Each run of rows that one client holds, with its length.
-fn client_runs(shards: &[Shard]) -> Result<Option<Vec<(IdKey, usize)>>> {
+/// Who holds the rows of these files, or `None` if no file has a column of clients.
+fn client_runs(shards: &[Shard]) -> Result<Option<Vec<ClientRun>>> {
     let Some(with_clients) = shards.iter().find(|shard| shard.client.is_some()) else { return Ok(None) };
     let mut runs = Vec::new();
     for shard in shards {
@@ -72,7 +71,9 @@ fn client_runs(shards: &[Shard]) -> Result<Option<Vec<(IdKey, usize)>>> {
             return Err(Error::in_file(&shard.path, cause));
         };
         let ids = shard.read(column, |file| read_keys(file, column, shard.rows, column.class_names.as_deref()))?;
-        runs.extend(ids.chunk_by(|one, other| one == other).map(|run| (run[0].clone(), run.len())));
+        for run in ids.chunk_by(|one, other| one == other) {
+            runs.push(ClientRun { client: run[0].clone(), samples: run.len() });
+        }
     }
     Ok(Some(runs))
 }

@@ -1,10 +1,10 @@
 //! Which files of a folder make up a data set, and which split each is in, going by their names as Hugging Face does.
 
-use crate::columns::listed;
 use crate::files::{has_extension, list};
 use crate::progress::note;
 use crate::splits::{FileName, SplitName};
 use fedclock_base::{Error, Result};
+use fedclock_formats::names::listed;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -28,9 +28,9 @@ pub(super) struct Entry {
 
 impl Entry {
     fn new(root: &Path, relative: &Path, files_are_clients: bool) -> Self {
-        let FileName { name, split, owner } = FileName::new(relative, files_are_clients);
-        let (split, set) = match split {
-            Some((split, start)) => (Some(split), &name[..start]),
+        let FileName { name, split_word, owner } = FileName::new(relative, files_are_clients);
+        let (split, set) = match split_word {
+            Some(word) => (Some(word.split), &name[..word.place.start]),
             None => {
                 let folders = name.rsplit_once('/').map_or("", |(folders, _)| folders);
                 let plain_folders = folders.split('/').take_while(|folder| !folder.contains('='));
@@ -163,7 +163,7 @@ pub(super) fn may_be_clients(entries: &[Entry]) -> bool {
 }
 
 fn names<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> String {
-    listed(&entries.into_iter().map(|entry| &entry.name).collect::<Vec<_>>())
+    listed(entries.into_iter().map(|entry| &entry.name))
 }
 
 #[cfg(test)]

@@ -13,14 +13,16 @@ mod shard;
 mod tests;
 
 use crate::cache;
-use crate::columns::{self, listed};
+use crate::columns::{self, FeatureNames};
 use crate::config::DataConfig;
-use crate::files::{Files, Split};
+use crate::files::Files;
+use crate::labels::Numbered;
 use crate::loaded::Loaded;
 use crate::progress::note;
-use crate::splits::SplitName;
+use crate::splits::{BySplit, Split, SplitName};
 use features::Layout;
 use fedclock_base::{Error, Input, Result};
+use fedclock_formats::names::listed;
 use listing::{Entry, FILE_COLUMN, Listing};
 use schema::Content;
 use shard::Shard;
@@ -30,7 +32,7 @@ use std::path::Path;
 /// Parquet can pack far more rows than this into a small file, and their labels alone would fill the memory.
 const MAX_ROWS: usize = 100_000_000;
 
-pub(crate) fn read(config: &DataConfig, root: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
+pub(super) fn read(config: &DataConfig, root: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
     let files_are_clients = config.client_column.as_deref() == Some(FILE_COLUMN);
     let listing = Listing::new(root, files_are_clients)?;
     let training_entries = listing.training()?;
@@ -48,20 +50,20 @@ pub(crate) fn read(config: &DataConfig, root: &Path, inputs: &mut Vec<Input>) ->
     let rows = train.iter().chain(&test).map(|shard| shard.rows).sum();
     check_rows(root, rows)?;
     layout.check_room(root, rows)?;
-    let (classes, labels) = keys::read_labels(config, [&train, &test])?;
-    let owners = keys::read_owners([&train, &test])?;
+    let shards = BySplit { train: &train[..], test: &test[..] };
+    let Numbered { classes, labels } = keys::read_labels(config, shards)?;
+    let owners = keys::read_owners(shards)?;
     tell_of_choices(config, root, first, training_entries);
 
-    let files_of = |shards: &[Shard]| Files::new(shards.iter().map(|shard| shard.path.clone()).collect());
-    let files = [files_of(&train)?, files_of(&test)?];
-    inputs.extend(files.iter().flat_map(|files| files.inputs.clone()));
-    let digests = files.each_ref().map(|files| Vec::from_iter(files.inputs.iter().map(|input| &input.sha256)));
+    let files = shards.try_map(|shards| Files::new(shards.iter().map(|shard| shard.path.clone()).collect()))?;
+    inputs.extend(files.train.inputs.iter().chain(&files.test.inputs).cloned());
+    let digests = files.as_ref().map(|files| Vec::from_iter(files.inputs.iter().map(|input| &input.sha256)));
     let shape = layout.shape();
     let key = ("parquet", digests, first.feature_names(), shape, config.shape(), &labels, &classes, &owners);
-    let is_slow = files.iter().any(|files| cache::is_slow(files.paths.len(), files.bytes));
+    let is_slow = files.train.are_slow_to_decode() || files.test.are_slow_to_decode();
     cache::cached(root, key, is_slow, || {
-        let train = layout.decode(&train, &files[0], labels[0].clone())?;
-        let test = layout.decode(&test, &files[1], labels[1].clone())?;
+        let train = layout.decode(&train, &files.train, labels.train.clone())?;
+        let test = layout.decode(&test, &files.test, labels.test.clone())?;
         Ok(Loaded { shape, classes: classes.clone(), train, test, owners: owners.clone() })
     })
 }
@@ -140,8 +142,12 @@ fn check_apart(train: &[Shard], test: &[Shard]) -> Result<()> {
 }
 
 fn check_same_features(first: &Shard, other: &Shard) -> Result<()> {
-    columns::check_same_features((&first.path, &first.feature_names()), (&other.path, &other.feature_names()))?;
-    let (usual, own) = (features::kind(first), features::kind(other));
+    columns::check_same_features(
+        FeatureNames { path: &first.path, names: &first.feature_names() },
+        FeatureNames { path: &other.path, names: &other.feature_names() },
+    )?;
+    let usual = features::kind(first);
+    let own = features::kind(other);
     if own != usual {
         let cause = format!("it has {own}, but {} has {usual}; give both one type", first.path.display());
         return Err(Error::in_file(&other.path, cause));
@@ -182,7 +188,7 @@ fn tell_of_choices(config: &DataConfig, root: &Path, first: &Shard, entries: &[E
             "{}: all of {} are used as features, with a list or a ClassLabel among them; data.feature_columns can \
              choose",
             root.display(),
-            listed(&first.feature_names())
+            listed(first.feature_names())
         );
     }
 }

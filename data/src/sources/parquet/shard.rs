@@ -3,10 +3,11 @@
 use super::file::ParquetFile;
 use super::listing::{Entry, FILE_COLUMN};
 use super::schema::{self, Column, Content, Leaf, Scalar};
-use crate::columns::{Header, listed};
+use crate::columns::Header;
 use crate::config::DataConfig;
-use crate::files::Split;
+use crate::splits::Split;
 use fedclock_base::{Error, Result};
+use fedclock_formats::names::listed;
 use percent_encoding::percent_decode_str;
 use std::path::PathBuf;
 
@@ -69,7 +70,7 @@ impl Shard {
         }
         shard.features = header.features(label, spare)?.into_iter().map(|at| as_feature(&columns[at])).collect();
         if shard.features.len() > 1 && shard.features.iter().any(Column::holds_images) {
-            let names = listed(&shard.feature_names());
+            let names = listed(shard.feature_names());
             return Err(format!("an image is a whole sample, so let data.feature_columns name only one of {names}"));
         }
         Ok(shard)

@@ -1,4 +1,4 @@
-use super::{load, read, store, vectorized};
+use super::vectors::{load, read, store, vectorized};
 use pulp::Simd;
 
 /// Where a convolution reads: element `k` of the patch under output pixel `p` is `input[origins[p] + offsets[k]]`.

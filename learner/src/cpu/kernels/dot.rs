@@ -1,4 +1,4 @@
-use super::{read, vectorized};
+use super::vectors::{read, vectorized};
 use pulp::Simd;
 
 // 12 sums, 3 rows of weights and 1 of input fill the 16 registers of AVX2.

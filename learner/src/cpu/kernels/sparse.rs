@@ -1,7 +1,7 @@
 //! Ways to list the nonzero entries of a matrix for [`super::add_terms`].
 
 use super::terms::Terms;
-use super::vectorized;
+use super::vectors::vectorized;
 use pulp::Simd;
 
 /// How many entries one mask covers.

@@ -3,7 +3,7 @@
 //! Relu zeroes about half of a gradient, 2×2 max pooling three quarters of the rest, and many images are half
 //! background. So skipping zeros beats a dense product even though each multiply needs its own load.
 
-use super::{read, vectorized};
+use super::vectors::{read, vectorized};
 use pulp::Simd;
 
 /// Lists of terms. A term is a scale and the origin of a slice in the source.

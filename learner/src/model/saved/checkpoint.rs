@@ -1,9 +1,10 @@
 //! Finds a model's weights in a pickle: a state dict, a list of arrays, a whole module, or a checkpoint that holds
 //! one of those beside other things.
 
-use super::torch::{self, Storages};
-use super::{Budget, MAX_TENSORS, SAVE_AGAIN, Tensor, arrays, unnamed};
-use fedclock_formats::npy::{Array, some_of};
+use super::tensor::{Budget, MAX_TENSORS, SAVE_AGAIN, Tensor, unnamed};
+use super::torch_tensor::{self, Storages};
+use fedclock_formats::names::bracketed;
+use fedclock_formats::npy::Array;
 use fedclock_formats::pickle::{Instance, Pickle, Value};
 use safetensors::Dtype;
 use std::collections::BTreeSet;
@@ -55,7 +56,7 @@ fn weights_in(value: Value<'_>, nesting: usize) -> Result<Vec<Entry<'_>>, String
     }
     let entries = entries(value)?;
     let mut inner: Vec<&Entry> = entries.iter().filter(|entry| may_be_model(entry, nesting + 1)).collect();
-    let names = some_of(inner.iter().map(|(name, _)| name));
+    let names = bracketed(inner.iter().map(|(name, _)| name));
     let has_choice = inner.len() > 1;
     if has_choice {
         inner.retain(|(name, _)| is_model_key(name));
@@ -110,7 +111,7 @@ fn may_be_model((name, value): &Entry, nesting: usize) -> bool {
 fn is_tensor(value: Value) -> bool {
     match value {
         Value::Array(_) => true,
-        Value::Instance(instance) => torch::is_tensor(instance),
+        Value::Instance(instance) => torch_tensor::is_tensor(instance),
         // Flower keeps each array as the bytes of a .npy file.
         Value::Bytes(bytes) => bytes.starts_with(fedclock_formats::npy::MAGIC),
         _ => false,
@@ -154,7 +155,7 @@ fn without_notes(entries: Vec<Entry<'_>>) -> Vec<Entry<'_>> {
     };
     let (weights, notes): (Vec<Entry>, Vec<Entry>) = entries.into_iter().partition(is_weight);
     if !notes.is_empty() {
-        let names = some_of(notes.iter().map(|(name, _)| name));
+        let names = bracketed(notes.iter().map(|(name, _)| name));
         tracing::warn!("model.init holds {names} beside its tensors; only the tensors are used");
     }
     weights
@@ -163,7 +164,7 @@ fn without_notes(entries: Vec<Entry<'_>>) -> Vec<Entry<'_>> {
 fn describe(value: Value, entries: &[Entry]) -> String {
     match value {
         _ if is_tensor(value) => "one tensor without a name".into(),
-        Value::Dict(_) => format!("a dict of {}", some_of(entries.iter().map(|(name, _)| name))),
+        Value::Dict(_) => format!("a dict of {}", bracketed(entries.iter().map(|(name, _)| name))),
         Value::Instance(instance) => format!("an object of `{}`", instance.name().unwrap_or("an unknown class")),
         _ => "other data".into(),
     }
@@ -214,9 +215,9 @@ fn add_module<'p>(module: Value<'p>, prefix: &str, state: &mut Vec<Entry<'p>>) -
 
 fn tensor(name: String, value: Value, storages: &Storages, budget: &mut Budget) -> Result<Tensor, String> {
     let (dtype, bytes) = match value {
-        Value::Instance(instance) => return torch::tensor(&name, instance, storages, budget),
-        Value::Array(array) => return arrays::tensor(Array::in_pickle(&name, array), budget),
-        Value::Bytes(file) => return arrays::tensor(Array::in_bytes(&name, file)?, budget),
+        Value::Instance(instance) => return torch_tensor::read(&name, instance, storages, budget),
+        Value::Array(array) => return Tensor::of_array(Array::in_pickle(&name, array), budget),
+        Value::Bytes(file) => return Tensor::of_array(Array::in_bytes(&name, file)?, budget),
         Value::Int(number) if let Ok(number) = i64::try_from(number) => (Dtype::I64, number.to_le_bytes()),
         Value::Float(number) => (Dtype::F64, number.to_le_bytes()),
         _ => return Err(format!("`{name}` is not a tensor")),

@@ -1,6 +1,6 @@
 //! Knows the forms that hold a model but cannot be read as weights, so that the message can name the way round.
 
-use super::SAVE_AGAIN;
+use super::tensor::SAVE_AGAIN;
 use fedclock_formats::lfs::is_lfs_pointer;
 use fedclock_formats::npy::Archive;
 

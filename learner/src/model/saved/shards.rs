@@ -1,6 +1,7 @@
 //! Weights in a folder, as Hugging Face's `save_pretrained` writes them: one file, or shards with an index.
 
-use super::{LIMIT_MIB, Tensor};
+use super::file::parse;
+use super::tensor::{LIMIT_MIB, Tensor};
 use fedclock_base::{Error, Input, Result, read_input};
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,7 +66,7 @@ impl Index {
             let file = path.with_file_name(shard);
             let (bytes, input) = read_input(&file, LIMIT_MIB)?;
             inputs.push(input);
-            let mut own = super::parse(&bytes).map_err(|cause| Error::in_file(&file, cause))?;
+            let mut own = parse(&bytes).map_err(|cause| Error::in_file(&file, cause))?;
             own.retain(|tensor| self.weight_map.get(&tensor.name) == Some(shard));
             unpacked += own.iter().map(|tensor| tensor.bytes.len() as u64).sum::<u64>();
             if unpacked > LIMIT_MIB << 20 {

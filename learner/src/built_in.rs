@@ -1,0 +1,98 @@
+//! The back end of the built-in models. It loads their workload, and has the CPU or a GPU do the arithmetic.
+
+use crate::backend::{Backend, Scores, Trained, Trainer};
+use crate::local::mean_loss;
+use crate::options::LearnerOptions;
+use crate::settings::Settings;
+use crate::workload::Workload;
+use crate::{cpu, cuda, python};
+use fedclock_base::{Input, Result};
+use fedclock_data::Dataset;
+use fedclock_protocol::{Description, Findings, Job, Packed, Summary, UNLABELLED};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Brings all the samples into this process, from a built-in source or from the user's function in `data.python`. The
+/// files that were read are added to `inputs`.
+pub(crate) fn load_data(settings: &Settings, inputs: &mut Vec<Input>) -> Result<Dataset> {
+    match settings.data_hook()? {
+        Some(hook) => python::gather(settings, &hook, inputs),
+        None => Dataset::load(&settings.data, settings.seed, inputs),
+    }
+}
+
+pub(crate) fn load_workload(settings: Settings) -> Result<Workload> {
+    let mut inputs = Vec::new();
+    let data = load_data(&settings, &mut inputs)?;
+    Workload::new(settings, data, inputs)
+}
+
+pub(crate) struct BuiltIn {
+    workload: Arc<Workload>,
+    trainer: Box<dyn Trainer>,
+}
+
+impl BuiltIn {
+    pub(crate) fn start(settings: Settings, options: &LearnerOptions) -> Result<Self> {
+        // CUDA's compiler may be found among the packages of this interpreter.
+        let interpreter = settings.python.clone();
+        let workload = Arc::new(load_workload(settings)?);
+        let trainer = match options.gpu {
+            Some(index) => cuda::trainer(workload.clone(), index, &interpreter)?,
+            None => cpu::trainer(workload.clone(), options.threads),
+        };
+        Ok(Self { workload, trainer })
+    }
+}
+
+impl Backend for BuiltIn {
+    fn summary(&self) -> Summary {
+        Summary {
+            digest: self.workload.digest.clone(),
+            device: self.trainer.device(),
+            width: self.trainer.width() as u32,
+            clients: self.workload.work.len() as u32,
+            parameters: self.workload.model.parameters as u32,
+            test_samples: self.workload.data.test.len() as u32,
+            constant_bytes: 0,
+        }
+    }
+
+    fn describe(&self) -> Description {
+        self.workload.describe()
+    }
+
+    fn findings(&self) -> Findings {
+        self.workload.findings.clone()
+    }
+
+    fn work(&self) -> &[u32] {
+        &self.workload.work
+    }
+
+    fn store(&mut self, version: u32, oldest: u32, weights: Arc<Packed<f32>>) -> Result<()> {
+        self.trainer.store(version, oldest, &weights)
+    }
+
+    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
+        self.trainer.train(jobs)
+    }
+
+    fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores> {
+        let scores = self.trainer.evaluate(version, samples)?;
+        let losses = scores.iter().map(|&(loss, _)| loss).collect();
+        // One value of a rank marks a sample without a label. All samples have labels here, so that value is avoided.
+        let ranks = scores.iter().map(|&(_, rank)| if rank == UNLABELLED { u8::MAX } else { rank }).collect();
+        Ok(Scores { losses: Packed(losses), ranks: Packed(ranks), ..Scores::default() })
+    }
+
+    fn probe(&mut self, version: u32, clients: &[u32]) -> Result<Packed<f32>> {
+        let mut means = Vec::with_capacity(clients.len());
+        for &client in clients {
+            let scores = self.trainer.score(version, &self.workload.data.probe_samples(client))?;
+            let losses: Vec<f32> = scores.iter().map(|&(loss, _)| loss).collect();
+            means.push(mean_loss(&losses) as f32);
+        }
+        Ok(Packed(means))
+    }
+}

@@ -1,0 +1,46 @@
+//! What all kernels are made of: switching vector instructions on, and moving whole vectors to and from memory.
+
+use pulp::Simd;
+
+/// Runs a block with the instructions of `$simd` enabled, so that its vector operations and plain loops inline.
+macro_rules! vectorized {
+    ($simd:expr, $body:expr) => {
+        $crate::cpu::kernels::vectors::enter(
+            $simd,
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(in crate::cpu) use vectorized;
+
+/// The bound makes the closure a true `FnOnce`. Otherwise it is called through a shim that is not inlined, and every
+/// vector operation in it becomes a function call.
+#[inline(always)]
+pub(in crate::cpu) fn enter<S: Simd, R>(simd: S, body: impl FnOnce() -> R) -> R {
+    simd.vectorize(body)
+}
+
+/// `len` rounded up to whole vectors.
+pub(in crate::cpu) fn padded<S: Simd>(len: usize) -> usize {
+    len.next_multiple_of(S::F32_LANES)
+}
+
+/// The vector that starts at `values[at]`.
+#[inline(always)]
+pub(in crate::cpu) fn load<S: Simd>(values: &[f32], at: usize) -> S::f32s {
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[at..at + S::F32_LANES]))
+}
+
+#[inline(always)]
+pub(in crate::cpu) fn store<S: Simd>(values: &mut [f32], at: usize, vector: S::f32s) {
+    values[at..at + S::F32_LANES].copy_from_slice(bytemuck::cast_slice(&[vector]));
+}
+
+/// # Safety
+/// A whole vector must be readable at `address`.
+#[inline(always)]
+pub(super) unsafe fn read<S: Simd>(address: *const f32) -> S::f32s {
+    // SAFETY: the caller vouches for the range, any bits are a valid vector, and the read needs no alignment.
+    unsafe { address.cast::<S::f32s>().read_unaligned() }
+}
