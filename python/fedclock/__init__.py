@@ -4,11 +4,13 @@
 tables of a run or a comparison.
 """
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ._commands import compare, replay, resume, run
 from ._errors import Error, InputError, RunError
 from ._tables import Tables, load
+
+if TYPE_CHECKING:
+    from ._commands import compare, replay, resume, run
 
 __all__ = ["Error", "Feedback", "InputError", "RunError", "Tables", "compare", "load", "replay", "resume", "run"]
 
@@ -24,3 +26,16 @@ class Feedback(NamedTuple):
     """The mean training loss of an aggregated client."""
     staleness: int
     """Rounds between the launch and this outcome."""
+
+
+def __getattr__(name: str) -> object:
+    """Imports the commands on first use, since every worker imports this package and none needs them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fedclock' has no attribute {name!r}")
+    from . import _commands
+
+    return getattr(_commands, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

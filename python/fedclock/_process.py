@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from importlib import metadata
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any
@@ -25,8 +26,6 @@ HOW_TO_INSTALL = "`pip install .` at the root of fedclock's repository installs 
 
 def find_command() -> str:
     """The command that `FEDCLOCK_COMMAND` names, or else the one installed with this package, or the one on PATH."""
-    from importlib import metadata
-
     if named := os.environ.get("FEDCLOCK_COMMAND"):
         return named
     # The installer's record of the files leads to the command also where its folder is not on PATH.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ._variants import readable
 
-BAR_FORMAT = "{percentage:3.0f}%|{bar:20}| {desc} [{elapsed}<{remaining}]"
+BAR_FORMAT = "{percentage:3.0f}%|{bar:10}| {elapsed}<{remaining} · {desc}"
 
 
 class Progress:

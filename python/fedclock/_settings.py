@@ -5,6 +5,7 @@ The command checks the keys and the values. Only what TOML cannot express is ref
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
@@ -29,31 +30,45 @@ class Speller:
         # By an object's identity, the object and the path that stands for it.
         self._stored: dict[int, tuple[object, str]] = {}
         self._names: set[str] = set()
+        # Whether `changes` has given `sampler.policy` a value, which then beats the config's.
+        self._policy_is_changed = False
 
     @property
     def has_stored_objects(self) -> bool:
         return bool(self._stored)
 
     def config(self, config: Mapping[str, Any]) -> str:
-        """The text of a config file, with one setting on each line."""
-        return "".join(f"{_toml_key(key)} = {self._toml(key, value)}\n" for key, value in _settings_of(config))
+        """The text of a config file, with one setting on each line. Call `changes` first."""
+        settings = _settings_of(config)
+        if not self._policy_is_changed:
+            _warn_of_an_unused_policy(dict(settings))
+        return "".join(f"{_toml_key(key)} = {self._toml(key, value)}\n" for key, value in settings)
 
     def changes(self, changes: Mapping[str, Any], vary: Mapping[str, Any]) -> list[str]:
         """The `--vary` and `--set` arguments."""
         arguments = []
-        implied: dict[str, object] = {}
+        settings = _settings_of(changes)
         varied = dict(_leaves(vary))
         for key, values in varied.items():
             choices = self._choices(key, values)
             if key == "sampler.policy":
-                choices = [_as_python_policy(choice, implied) for choice in choices]
+                # An object among the names of built-in policies runs as the policy `python`.
+                settings += [("sampler.python", choice) for choice in choices if _is_policy(choice)]
+                choices = ["python" if _is_policy(choice) else choice for choice in choices]
             if key == "sampler.python" and "sampler.policy" not in varied and any(map(_is_object, choices)):
-                implied["sampler.policy"] = "python"
+                # Of two changes of one key the later counts, so a policy that the user sets beats this.
+                settings.insert(0, ("sampler.policy", "python"))
             arguments.append(f"--vary={key}=" + ",".join(self._argument(key, choice) for choice in choices))
-        # Of two changes of one key the later counts, so the user's own come last.
-        for key, value in [*implied.items(), *_settings_of(changes)]:
-            arguments.append(f"--set={key}={self._argument(key, value)}")
-        return arguments
+
+        if [key for key, _ in settings].count("sampler.python") > 1:
+            raise InputError(
+                'a config has room for one Python policy. To compare more, vary "sampler.python", or whole sections '
+                'as in {"sampler": [{"policy": "oort"}, {"python": First}, {"python": Second}]}'
+            )
+        if "sampler.policy" not in varied:
+            _warn_of_an_unused_policy(dict(settings))
+        self._policy_is_changed = "sampler.policy" in varied | dict(settings)
+        return arguments + [f"--set={key}={self._argument(key, value)}" for key, value in settings]
 
     def _choices(self, key: str, values: Any) -> list[object]:
         if isinstance(values, Mapping) and key in HOOKS:
@@ -142,26 +157,30 @@ def _is_object(value: object) -> bool:
     return value is not None and not isinstance(value, str | os.PathLike)
 
 
-def _as_python_policy(choice: object, implied: dict[str, object]) -> object:
-    """Lets one object stand among the names of built-in policies, as the policy `python`."""
-    if not callable(choice) and not hasattr(choice, "select"):
-        return choice
-    if "sampler.python" in implied:
-        raise InputError(
-            'vary: sampler.policy takes one object. For more, vary "sampler.python", or whole sections as in '
-            '{"sampler": [{"policy": "oort"}, {"python": First}, {"python": Second}]}'
-        )
-    implied["sampler.python"] = choice
-    return "python"
+def _is_policy(value: object) -> bool:
+    """Whether the value of `sampler.policy` is the user's own code, and not a name."""
+    return callable(value) or hasattr(value, "select")
 
 
 def _settings_of(table: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, object]]:
-    """Each setting under its dotted key, with the `sampler.policy` that a policy object implies."""
-    settings = list(_leaves(table, prefix))
+    """Each setting under its dotted key. A policy object becomes both `sampler.policy` and `sampler.python`."""
+    settings: list[tuple[str, object]] = []
+    for key, value in _leaves(table, prefix):
+        if key == "sampler.policy" and _is_policy(value):
+            settings.append(("sampler.python", value))
+        else:
+            settings.append((key, value))
     by_key = dict(settings)
     if _is_object(by_key.get("sampler.python")) and "sampler.policy" not in by_key:
         settings.insert(0, ("sampler.policy", "python"))
     return settings
+
+
+def _warn_of_an_unused_policy(settings: Mapping[str, object]) -> None:
+    """The command lets a Python policy stand beside another, for comparisons. For an object that is likely a slip."""
+    if _is_object(settings.get("sampler.python")) and settings.get("sampler.policy", "python") != "python":
+        message = f"sampler.python has no effect, since sampler.policy is {settings['sampler.policy']!r}; remove that"
+        warnings.warn(message, stacklevel=5)
 
 
 def _leaves(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:

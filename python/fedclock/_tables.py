@@ -8,7 +8,6 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _figures
 from ._integrity import check_digests, check_lengths
 from ._variants import readable, varied_settings
 
@@ -47,13 +46,17 @@ class Tables(dict[str, "DataFrame"]):
             ax: The axes to draw on. The default is a new figure.
             style: Keywords for matplotlib's `plot`, such as `label` or `linestyle`.
         """
-        return _figures.plot(self, self.path.name, metric, axis, ax, style)
+        from ._figures import plot
+
+        return plot(self, self.path.name, metric, axis, ax, style)
 
     def _repr_html_(self) -> str:
         """What Jupyter shows."""
+        from ._figures import as_html
+
         here = Path.cwd()
         place = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
-        return _figures.as_html(self, self.manifest, self.path.name, str(place))
+        return as_html(self, self.manifest, self.path.name, str(place))
 
     def __dir__(self) -> list[str]:
         """Lets a notebook complete the names of the tables."""

@@ -101,8 +101,18 @@ def test_objects_may_be_named_and_may_stand_among_built_in_policies(small):
     mixed = fedclock.compare(small, vary={"sampler.policy": ["random", Every(2)]}, seeds=1)
     assert picked(mixed, "sampler.policy=python") == [0, 2, 4]
 
+    with pytest.raises(fedclock.InputError, match="room for one Python policy"):
+        fedclock.compare(small, vary={"sampler.policy": ["random", Every(2)]}, set={"sampler.python": Every})
+    assert set(fedclock.run(small | {"sampler.policy": Every(4)}).participation.client) == {0, 4, 8}
+
     sections = fedclock.compare(small, vary={"sampler": [{"policy": "oort"}, {"python": Every(3)}]}, seeds=1)
     assert picked(sections, sections.summary.variant[1]) == [0, 3, 6]
+
+
+def test_a_policy_object_that_another_policy_shuts_out_is_named(small):
+    with pytest.warns(UserWarning, match="sampler.python has no effect, since sampler.policy is 'oort'") as caught:
+        fedclock.run(small | {"sampler": {"policy": "oort", "python": Every}})
+    assert caught[0].filename == __file__
 
 
 def test_a_comparison_goes_on_with_the_same_object_and_not_with_a_changed_one(small, capsys):
