@@ -1,4 +1,8 @@
-use crate::{Progress, RoundConfig, ServerConfig, Stop};
+//! An experiment as the aggregator sees it, and the sections of the config that have no other home.
+
+use crate::engine::RoundConfig;
+use crate::optimizer::ServerConfig;
+use crate::progress::{Progress, Stop};
 use fedclock_base::{Invalid, Unused, check};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_sampler::{Client, Sampler, SamplerConfig};
@@ -43,7 +47,7 @@ type BuildPolicy = dyn Fn(&[Client]) -> Box<dyn Sampler> + Send + Sync;
 /// A sampling policy that a Rust program brings.
 #[derive(Clone)]
 pub struct OwnPolicy {
-    name: &'static str,
+    name: String,
     pub(crate) build: Arc<BuildPolicy>,
 }
 
@@ -55,11 +59,12 @@ impl OwnPolicy {
 
     /// As [`Self::new`], for a closure that may capture the policy's settings.
     pub fn capturing(name: &str, build: impl Fn(&[Client]) -> Box<dyn Sampler> + Send + Sync + 'static) -> Self {
-        Self { name: name.to_owned().leak(), build: Arc::new(build) }
+        Self { name: name.to_owned(), build: Arc::new(build) }
     }
 
+    /// The value of `sampler.policy` in the records of its runs.
     pub fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 }
 
@@ -74,10 +79,11 @@ impl UnwindSafe for OwnPolicy {}
 impl RefUnwindSafe for OwnPolicy {}
 
 impl Experiment {
-    pub(crate) fn policy_name(&self) -> &'static str {
-        self.own_policy.as_ref().map_or(self.sampler.policy_name(), |policy| policy.name)
+    pub(crate) fn policy_name(&self) -> &str {
+        self.own_policy.as_ref().map_or(self.sampler.policy_name(), OwnPolicy::name)
     }
 
+    /// Fails on an impossible value outside `learner_settings`, which the learners check.
     pub fn validate(&self) -> Result<(), Invalid> {
         check::between("rounds", self.rounds, 0, MAX_ROUNDS)?;
         self.round.validate()?;
@@ -104,10 +110,14 @@ impl Experiment {
 
     /// Whether the round that has just closed is the last, by its number or its virtual time.
     pub(crate) fn finished(&self, progress: &Progress) -> Option<Stop> {
-        let out_of_clock = self.stop.clock_s.is_some_and(|limit| progress.clock.seconds() >= limit);
-        (progress.round == self.rounds).then_some(Stop::Rounds).or(out_of_clock.then_some(Stop::Clock))
+        if progress.round == self.rounds {
+            return Some(Stop::Rounds);
+        }
+        let is_out_of_time = self.stop.clock_s.is_some_and(|limit| progress.clock.seconds() >= limit);
+        is_out_of_time.then_some(Stop::Clock)
     }
 
+    /// Whether a run that `began` then has used up `stop.wall_s`.
     pub(crate) fn interrupted(&self, began: Instant) -> Option<Stop> {
         self.stop.wall_s.filter(|&limit| began.elapsed().as_secs_f64() >= limit).map(|_| Stop::Wall)
     }

@@ -1,6 +1,6 @@
 //! An experiment's settings as one TOML table, and which of them a run may change as it goes on.
 
-use crate::Experiment;
+use crate::experiment::Experiment;
 use fedclock_base::{Error, Result, Unused, is_within};
 use serde::Serialize;
 use std::path::Path;
@@ -65,10 +65,17 @@ impl Experiment {
 
     /// Warns of each of the `unused` settings that the user chose.
     pub fn warn_of(&self, unused: &Unused) {
-        // A program writes the learners' settings by hand, so it has chosen every one of them.
-        let written = || self.learner_settings.parse().map(|table| dotted_keys(&table)).unwrap_or_default();
-        let chosen = self.chosen_keys.clone().unwrap_or_else(written);
+        let chosen = self.chosen_keys.clone().unwrap_or_else(|| self.keys_chosen_by_hand());
         unused.warn_of(chosen.iter().map(String::as_str));
+    }
+
+    /// A program that fills in an experiment itself has chosen every key that it wrote in the learners' settings.
+    fn keys_chosen_by_hand(&self) -> Vec<String> {
+        let mut keys = self.learner_settings.parse().map(|table| dotted_keys(&table)).unwrap_or_default();
+        if self.eval.per_client {
+            keys.push("eval.per_client".into());
+        }
+        keys
     }
 }
 
@@ -160,6 +167,14 @@ pub(crate) fn changes(then: &Table, now: &Table) -> Vec<Change> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_program_has_chosen_what_it_wrote_or_turned_on() {
+        let mut experiment = Experiment { learner_settings: "data.clients = 5".into(), ..Experiment::default() };
+        assert_eq!(experiment.keys_chosen_by_hand(), ["data.clients"]);
+        experiment.eval.per_client = true;
+        assert_eq!(experiment.keys_chosen_by_hand(), ["data.clients", "eval.per_client"]);
+    }
 
     #[test]
     fn only_the_path_of_an_input_counts_as_a_move() {

@@ -1,4 +1,7 @@
+//! The build and the computer that a run was made with.
+
 use serde::Serialize;
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 /// This build and this computer, as manifests record them.
 #[derive(Clone, Debug, Serialize)]
@@ -19,7 +22,7 @@ struct Build {
 pub struct Hardware {
     pub os: &'static str,
     pub architecture: &'static str,
-    /// The processor's name, where Linux gives it.
+    /// The processor's name, where the system gives it.
     pub processor: Option<String>,
     /// The cores that this process may use.
     pub cores: usize,
@@ -27,8 +30,12 @@ pub struct Hardware {
 
 impl Machine {
     pub fn this() -> Self {
-        let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let processor = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing())).ok();
+        let processor = system
+            .as_ref()
+            .and_then(|system| system.cpus().first())
+            .map(|cpu| cpu.brand())
+            .filter(|name| !name.is_empty());
         Self {
             build: Build {
                 version: env!("CARGO_PKG_VERSION"),
@@ -37,7 +44,7 @@ impl Machine {
             hardware: Hardware {
                 os: std::env::consts::OS,
                 architecture: std::env::consts::ARCH,
-                processor: processor.map(|(_, name)| name.to_owned()),
+                processor: processor.map(str::to_owned),
                 cores: cores(),
             },
         }

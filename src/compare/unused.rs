@@ -1,32 +1,44 @@
 //! The settings of a comparison that cannot matter. Left unnamed, their equal rows would read as a finding.
 
-use super::grid::Grid;
+use super::grid::{Grid, Variant};
+use fedclock_aggregator::unused_in_evaluation;
 use fedclock_base::{Unused, is_within};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Adds what only the loaded data tells, such as that it names its clients and so is not partitioned. Loading takes
 /// time, so it is done only while the effect of a chosen key is in doubt.
 pub(super) fn ask_the_data(grid: &mut Grid) {
+    // By the learners' settings, which many variants share.
     let mut answers = BTreeMap::<String, Unused>::new();
     let mut seen_in_effect = BTreeSet::new();
     for place in 0..grid.variants.len() {
         let variant = &grid.variants[place];
-        let is_in_doubt = |key: &&str| {
-            let is_open =
-                variant.runs[0].settings.data().is_decided_by_data(key) && variant.choices.unused.reason(key).is_none();
-            is_open && (grid.is_varied(key) || !seen_in_effect.contains(*key))
-        };
-        let in_doubt: Vec<String> = variant.choices.keys().filter(is_in_doubt).map(str::to_owned).collect();
+        let mut in_doubt = keys_that_the_data_decides(variant);
+        // A key that is not varied gets no note once it has an effect in any variant.
+        in_doubt.retain(|key| grid.is_varied(key) || !seen_in_effect.contains(key));
         if in_doubt.is_empty() {
             continue;
         }
         let settings = &variant.experiment.learner_settings;
-        // Data that does not load fails its own runs, which then say why.
-        let load = || fedclock_learner::examine(settings).map(|(_, findings)| findings.unused).unwrap_or_default();
-        let unused = answers.entry(settings.clone()).or_insert_with(load).clone();
+        let unused = answers.entry(settings.clone()).or_insert_with(|| unused_once_loaded(settings)).clone();
         seen_in_effect.extend(in_doubt.into_iter().filter(|key| unused.reason(key).is_none()));
         grid.variants[place].choices.unused.merge(unused);
     }
+}
+
+/// The chosen keys that may have an effect as far as the config tells, but that the data can still leave unused.
+fn keys_that_the_data_decides(variant: &Variant) -> Vec<String> {
+    let data = variant.runs[0].settings.data();
+    let undecided = variant.choices.keys().filter(|key| variant.choices.unused.reason(key).is_none());
+    undecided.filter(|&key| key == "eval.per_client" || data.is_decided_by_data(key)).map(str::to_owned).collect()
+}
+
+fn unused_once_loaded(learner_settings: &str) -> Unused {
+    // Data that does not load fails its own runs, which then say why.
+    let Ok((description, findings)) = fedclock_learner::examine(learner_settings) else { return Unused::default() };
+    let mut unused = unused_in_evaluation(&description, &findings);
+    unused.merge(findings.unused);
+    unused
 }
 
 /// A sentence for each such setting.

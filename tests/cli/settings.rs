@@ -93,6 +93,7 @@ fn compare_names_a_key_that_cannot_matter_before_it_runs_and_in_its_report() {
         ("--set client.epochs=2 --vary client.steps=1,2", "client.epochs has no effect, since client.steps"),
         ("--set sampler.oort.penalty=1 --vary sampler.policy=random,refl", "sampler.oort.penalty has no effect, since"),
         ("--vary sampler.policy=random,oort --vary sampler.oort.penalty=0,1", "no effect in 2 of the 4 variants"),
+        ("--set eval.per_client=true --vary rounds=1,2", "eval.per_client has no effect, since the test data names"),
         ("--vary round={participants=2},{mode='async',deadline_s=1}", "round.deadline_s has no effect, since"),
     ];
     for (number, (arguments, note)) in cases.into_iter().enumerate() {

@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 
-/// With these, the crates that have a moved item are imported whole, since the lints for a missing item are off there.
+// The lints for a missing item are off for these two crates, so all their other released names are imported too.
 #[expect(unused_imports)]
 use {
     fedclock_aggregator::{

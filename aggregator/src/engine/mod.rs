@@ -143,7 +143,7 @@ pub(crate) struct Engine {
     launches: Vec<u32>,
     roster: Roster,
     sampler: Box<dyn Sampler>,
-    policy: &'static str,
+    policy: String,
     /// The rounds that the sampler saw in earlier runs. Its round numbers go on from them.
     head_start: u32,
     /// The round that is open, from 1.
@@ -189,7 +189,7 @@ impl Engine {
                 Some(policy) => (policy.build)(&clients),
                 None => experiment.sampler.start(&clients, names, experiment.seed)?,
             },
-            policy: experiment.policy_name(),
+            policy: experiment.policy_name().to_owned(),
             head_start: 0,
             round: 1,
             open: Open::default(),

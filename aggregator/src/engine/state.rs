@@ -30,7 +30,7 @@ pub(crate) struct SamplerState {
 
 impl Engine {
     pub(crate) fn save(&mut self) -> Result<EngineState> {
-        let policy = self.policy.into();
+        let policy = self.policy.clone();
         let clients = self.clients_digest();
         let bytes = Packed(self.sampler.save()?);
         Ok(EngineState {
