@@ -24,12 +24,13 @@ impl Dataset {
         let mut held_out = None;
         if loaded.test.is_empty() {
             let share = config.holdout();
+            let all = loaded.train.len();
             loaded.hold_out(share, seed)?;
             held_out = Some(share);
             progress::note(format_args!(
-                "The data has no test split, so {} of its {} samples are held out (data.holdout = {share}, seed {seed})",
-                loaded.test.len(),
-                loaded.test.len() + loaded.train.len()
+                "The data has no test split, so {} of its {all} samples are held out (data.holdout = {share}, seed \
+                 {seed})",
+                loaded.test.len()
             ));
         }
         let dataset = Self::stored(config, seed, loaded)?;
@@ -152,7 +153,7 @@ fn check_test_size(samples: usize) -> Result<()> {
     }
 }
 
-/// Works out [`Dataset::scaling`]. Bytes are first brought to the range 0 to 1, and `data.normalize` applies after that.
+/// Works out [`Dataset::scaling`]. Bytes are brought to the range 0 to 1 before `data.normalize` applies.
 fn scaling(config: &DataConfig, shape: Shape, samples: &Samples) -> Result<Vec<[f32; 2]>> {
     let unit = if samples.features.are_bytes() { 1.0 / 255.0 } else { 1.0 };
     let Normalize { mean, std } = config.normalize.clone().unwrap_or(Normalize { mean: vec![0.0], std: vec![1.0] });

@@ -7,8 +7,7 @@
 //! without running it. Both take [`Settings`], which is the part of a config that learners need.
 #![warn(missing_docs)]
 
-// The modules are in layers, from the bottom up. Each imports only from the layers above it in this list, and from its
-// own layer as far as that makes no circle.
+// The modules are grouped in layers. Each imports only from its own group and from earlier ones, never in a circle.
 
 // The config's sections, and the rules of local training.
 mod client;

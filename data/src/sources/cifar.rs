@@ -82,10 +82,11 @@ impl Variant {
 /// Where the files keep one kind of label.
 struct LabelLayout {
     classes: usize,
-    /// With `s` after it, the key of the labels in a pickle. With `_names`, that of the classes' names.
+    /// A pickle has the labels under this word plus `s`, and the names of the classes under it plus `_names`.
     key: &'static str,
-    /// The bytes before each image in the binary form, and which of them is this label.
+    /// How many bytes of labels come before each image in the binary form.
     bytes: usize,
+    /// Which of those bytes is this kind of label.
     offset: usize,
 }
 
@@ -205,31 +206,45 @@ fn pickled_names(key: &str, bytes: &[u8]) -> Result<Vec<String>, String> {
     names.ok_or_else(|| format!("the pickle needs `{key}_names`, a list of strings"))
 }
 
-fn batch(variant: Variant, bytes: &[u8]) -> Result<Batch, String> {
-    let (pixels, labels) = if is_pickle(bytes) { python_batch(variant, bytes)? } else { binary_batch(variant, bytes)? };
-    let last = variant.labels().classes as i128 - 1;
-    match labels.iter().position(|label| !(0..=last).contains(label)) {
-        _ if labels.is_empty() => Err("the batch is empty".into()),
-        Some(image) => Err(format!("image {image} has the label {}, but the classes are 0 to {last}", labels[image])),
-        None => Ok(Batch { pixels, labels: labels.into_iter().map(|label| label as u32).collect() }),
-    }
+/// A batch as its file has it, before its labels are checked.
+struct RawBatch {
+    pixels: Vec<u8>,
+    labels: Vec<i128>,
 }
 
-fn binary_batch(variant: Variant, bytes: &[u8]) -> Result<(Vec<u8>, Vec<i128>), String> {
+fn batch(variant: Variant, bytes: &[u8]) -> Result<Batch, String> {
+    let RawBatch { pixels, labels } =
+        if is_pickle(bytes) { python_batch(variant, bytes)? } else { binary_batch(variant, bytes)? };
+    if labels.is_empty() {
+        return Err("the batch is empty".into());
+    }
+    let last = variant.labels().classes as i128 - 1;
+    if let Some(image) = labels.iter().position(|label| !(0..=last).contains(label)) {
+        return Err(format!("image {image} has the label {}, but the classes are 0 to {last}", labels[image]));
+    }
+    Ok(Batch { pixels, labels: labels.into_iter().map(|label| label as u32).collect() })
+}
+
+/// The binary form is one record for each image: the bytes of its labels, and then its pixels.
+fn binary_batch(variant: Variant, bytes: &[u8]) -> Result<RawBatch, String> {
     let layout = variant.labels();
     let record_bytes = layout.bytes + IMAGE;
-    let records = bytes.chunks_exact(record_bytes);
-    if !records.remainder().is_empty() {
+    if !bytes.len().is_multiple_of(record_bytes) {
         let number = variant.number();
         return Err(format!(
             "the file is truncated or is no batch of CIFAR-{number}, which has {record_bytes} bytes an image"
         ));
     }
-    let images: Vec<&[u8]> = records.clone().map(|record| &record[layout.bytes..]).collect();
-    Ok((images.concat(), records.map(|record| record[layout.offset].into()).collect()))
+    let mut batch = RawBatch { pixels: Vec::with_capacity(bytes.len()), labels: Vec::new() };
+    for record in bytes.chunks_exact(record_bytes) {
+        batch.labels.push(record[layout.offset].into());
+        batch.pixels.extend_from_slice(&record[layout.bytes..]);
+    }
+    Ok(batch)
 }
 
-fn python_batch(variant: Variant, bytes: &[u8]) -> Result<(Vec<u8>, Vec<i128>), String> {
+/// The Python form is a pickled dict with an array of pixels and a list of labels.
+fn python_batch(variant: Variant, bytes: &[u8]) -> Result<RawBatch, String> {
     let pickle = Pickle::parse(bytes)?;
     let pixels = match pickle.root().get("data") {
         Some(Value::Array(array)) if array.shape()[1..] == [IMAGE] => array.as_u8(),
@@ -244,6 +259,8 @@ fn python_batch(variant: Variant, bytes: &[u8]) -> Result<(Vec<u8>, Vec<i128>), 
         _ => None,
     };
     let count = pixels.len() / IMAGE;
-    let labels = labels.filter(|labels| labels.len() == count);
-    Ok((pixels.to_vec(), labels.ok_or_else(|| format!("the pickle needs `{key}`, a list of {count} whole numbers"))?))
+    match labels {
+        Some(labels) if labels.len() == count => Ok(RawBatch { pixels: pixels.to_vec(), labels }),
+        _ => Err(format!("the pickle needs `{key}`, a list of {count} whole numbers")),
+    }
 }

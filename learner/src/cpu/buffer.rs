@@ -1,3 +1,5 @@
+//! Memory for floats that is aligned for vector instructions.
+
 use bytemuck::{Pod, Zeroable};
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,3 +1,5 @@
+//! The stage of a convolution, with the relu and the max pool that can be fused into it.
+
 use super::buffer::Buffer;
 use super::kernels::{
     Block, Lists, Patches, Run, add_terms, convolve, load, padded, panel_position, store, vectorized,

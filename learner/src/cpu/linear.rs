@@ -1,3 +1,5 @@
+//! The stage of a linear layer, with the relu that can be fused into it.
+
 use super::kernels::{Block, MASK_BITS, Run, add_terms, dot_rows, padded, vectorized};
 use super::stage::{Backward, Stage, Step, relu, relu_backward};
 use fedclock_data::Shape;

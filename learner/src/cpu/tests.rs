@@ -1,3 +1,5 @@
+//! Tests of the CPU back end as a whole, at every vector width.
+
 use super::*;
 use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, wide_workloads, workload};
 use fedclock_data::Shape;

@@ -22,20 +22,33 @@ enum Claim {
 /// The name of the array for each split and role. An array whose name has no split is for training.
 pub(super) type Roles = BTreeMap<(SplitName, Role), String>;
 
+/// An array whose name suggests a role. Candidates sort by the place that they ask for, with the best claim first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate<'a> {
+    split: SplitName,
+    role: Role,
+    claim: Claim,
+    name: &'a str,
+}
+
+/// Gives roles to the arrays of an archive. It is an error if two have equal claims to one role.
 pub(super) fn roles(names: &[String]) -> Result<Roles, String> {
     let plain_names = plain_names(names);
     let usable = names.iter().filter(|name| plain_names.is_none_or(|plain| plain.contains(&name.as_str())));
-    let mut claims: Vec<_> = usable.filter_map(|name| Some((claim(name)?, name))).collect();
-    claims.sort();
+    let mut candidates: Vec<Candidate> = usable.filter_map(|name| candidate(name)).collect();
+    candidates.sort();
     let mut roles = Roles::new();
-    for rivals in claims.chunk_by(|((first, _), _), ((second, _), _)| first == second) {
-        let ((place, claim), name) = rivals[0];
-        if let Some(((_, other_claim), other)) = rivals.get(1)
-            && *other_claim == claim
+    for rivals in candidates.chunk_by(|one, other| one.split == other.split && one.role == other.role) {
+        let best = &rivals[0];
+        if let Some(second) = rivals.get(1)
+            && second.claim == best.claim
         {
-            return Err(format!("`{name}` and `{other}` are two names for the same thing; save only one of them"));
+            return Err(format!(
+                "`{}` and `{}` are two names for the same thing; save only one of them",
+                best.name, second.name
+            ));
         }
-        roles.insert(place, name.clone());
+        roles.insert((best.split, best.role), best.name.to_owned());
     }
     Ok(roles)
 }
@@ -55,20 +68,24 @@ fn plain_names(names: &[String]) -> Option<&'static [&'static str]> {
     }
 }
 
-fn claim(name: &str) -> Option<((SplitName, Role), Claim)> {
-    let name = name.to_lowercase().replace(['_', '-', ' '], "");
+/// Reads a name in any letter case and with any separators. The word for a split may come first or last.
+fn candidate(name: &str) -> Option<Candidate<'_>> {
+    let letters = name.to_lowercase().replace(['_', '-', ' '], "");
     let with_split = SPLIT_WORDS.iter().find_map(|&(word, split)| {
-        let rest = name.strip_prefix(word).or_else(|| name.strip_suffix(word))?;
-        Some((split, rest, Claim::WordWithSplit))
+        let rest = letters.strip_prefix(word).or_else(|| letters.strip_suffix(word))?;
+        Some((split, rest))
     });
-    let (split, rest, word) = with_split.unwrap_or((SplitName::Train, &name, Claim::Word));
-    let (role, claim) = match rest {
-        "x" => (Role::Features, Claim::Letter),
-        "y" => (Role::Labels, Claim::Letter),
-        "images" | "image" | "imgs" | "img" | "data" | "features" | "inputs" => (Role::Features, word),
-        "labels" | "label" | "targets" | "target" => (Role::Labels, word),
-        "client" => (Role::Clients, word),
+    let (split, rest) = with_split.unwrap_or((SplitName::Train, &letters));
+    let role = match rest {
+        "x" | "images" | "image" | "imgs" | "img" | "data" | "features" | "inputs" => Role::Features,
+        "y" | "labels" | "label" | "targets" | "target" => Role::Labels,
+        "client" => Role::Clients,
         _ => return None,
     };
-    Some(((split, role), claim))
+    let claim = match rest {
+        "x" | "y" => Claim::Letter,
+        _ if with_split.is_some() => Claim::WordWithSplit,
+        _ => Claim::Word,
+    };
+    Some(Candidate { split, role, claim, name })
 }

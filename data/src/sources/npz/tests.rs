@@ -1,3 +1,5 @@
+//! The reader on archives that are made here, byte by byte.
+
 use super::*;
 use std::io::{Cursor, Write};
 

@@ -1,3 +1,5 @@
+//! The forward pass of a convolution, with the output channels in the lanes of a vector.
+
 use super::vectors::{load, read, store, vectorized};
 use pulp::Simd;
 

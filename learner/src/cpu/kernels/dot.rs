@@ -1,3 +1,5 @@
+//! The forward pass of a linear layer, as dot products of rows.
+
 use super::vectors::{read, vectorized};
 use pulp::Simd;
 

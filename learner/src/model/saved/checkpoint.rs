@@ -188,9 +188,10 @@ fn add_module<'p>(module: Value<'p>, prefix: &str, state: &mut Vec<Entry<'p>>) -
     }
     if is_scripted(module) {
         for (name, value) in entries(module.state())? {
-            match is_tensor(value) {
-                true => state.push((format!("{prefix}{name}"), value)),
-                false => add_module(value, &format!("{prefix}{name}."), state)?,
+            if is_tensor(value) {
+                state.push((format!("{prefix}{name}"), value));
+            } else {
+                add_module(value, &format!("{prefix}{name}."), state)?;
             }
         }
         return Ok(());

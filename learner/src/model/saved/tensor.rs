@@ -12,7 +12,7 @@ pub(super) const MAX_TENSORS: usize = 100_000;
 const MAX_EXPANSION: u64 = 32;
 const SPARE_MIB: u64 = 64;
 
-/// The way round every form that cannot be read.
+/// The advice for a file in any form that cannot be read.
 pub(super) const SAVE_AGAIN: &str = "save the weights with torch.save(model.state_dict(), FILE)";
 
 pub(in crate::model) struct Tensor {
@@ -29,6 +29,7 @@ pub(in crate::model) fn unnamed(position: usize) -> String {
 }
 
 impl Tensor {
+    /// Copies one of NumPy's arrays.
     pub(super) fn of_array(array: Array, budget: &mut Budget) -> Result<Self, String> {
         let dtype = match array.kind() {
             (TypeChar::Float, 2) => Dtype::F16,
@@ -59,6 +60,7 @@ impl Budget {
         Self { bytes: bytes.min(LIMIT_MIB << 20), tensors: MAX_TENSORS }
     }
 
+    /// Takes one tensor of this many bytes off the budget, or fails if that passes a limit.
     pub(super) fn spend(&mut self, name: &str, bytes: u64) -> Result<(), String> {
         self.tensors = self
             .tensors
