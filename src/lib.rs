@@ -48,7 +48,7 @@ pub use replay::replay;
 pub use resume::resume;
 pub use run::run;
 
-pub use fedclock_aggregator::{Evaluation, Progress, Stop, Tally, Usage};
+pub use fedclock_aggregator::{Evaluation, Progress, Stop, Tally, Timing, Traffic, Usage};
 pub use fedclock_base::{ClientId, Error, Result, Rng, VirtualTime};
 pub use fedclock_sampler::{Client, Feedback, Outcome, Request, Sampler};
 /// The traits that a policy needs to draw from its [`Rng`].

@@ -5,6 +5,7 @@ use crate::learners::{Compute, Placement};
 use crate::outcome::{Comparison, Run};
 use fedclock_aggregator::{Destination, Progress};
 use fedclock_base::{Result, check};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +15,7 @@ pub(crate) const DEFAULT_PARENT: &str = "runs";
 const MAX_COUNT: usize = 1024;
 
 /// Where the results go, what computes them, and who hears of the progress.
-#[derive(Default)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct Options<'a> {
     pub(crate) out: Option<PathBuf>,
@@ -103,7 +104,7 @@ impl<'a> Options<'a> {
 }
 
 /// What happens as the work goes on. A comparison also tells the events of each run that it makes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
     /// The learners have loaded the data, and the run's folder exists. A replay has no such event.
@@ -149,6 +150,12 @@ type Callback<'a> = Box<dyn FnMut(Event) + 'a>;
 /// Whoever listens to the events, if anyone does.
 #[derive(Default)]
 pub(crate) struct Observer<'a>(Option<Callback<'a>>);
+
+impl fmt::Debug for Observer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Observer").finish_non_exhaustive()
+    }
+}
 
 impl Observer<'_> {
     pub(crate) fn tell(&mut self, event: Event) {

@@ -5,7 +5,7 @@ use crate::learners::Compute;
 use crate::log;
 use crate::options::{Event, Options};
 use crate::outcome::Run;
-use crate::run::{in_new_folder, pass_on};
+use crate::run::{check_not_cancelled, in_new_folder, pass_on};
 use crate::runtime::block_on;
 use fedclock_base::{Result, is_within};
 
@@ -40,6 +40,7 @@ pub fn replay(config: &Config, mut options: Options) -> Result<Run> {
     let (conclusion, usage) = in_new_folder(&settings, &options.destination(), |settings, destination| {
         let experiment = settings.experiment()?;
         let (description, findings) = fedclock_learner::examine(&experiment.learner_settings)?;
+        check_not_cancelled(&options.cancel)?;
         experiment.warn_of(&findings.unused);
         let observe = |event: fedclock_aggregator::Event| pass_on(event, experiment.rounds, &mut options.observer);
         block_on(fedclock_aggregator::replay(&experiment, description, destination, &options.cancel, observe))

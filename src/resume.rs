@@ -29,7 +29,7 @@ pub fn resume(dir: impl AsRef<Path>, config: &Config, mut options: Options) -> R
     let mut run = Resumable::open(dir)?;
     let mut settings = config.settings()?;
     let begun_with = stored::recall_settings(dir, &mut run, &settings)?;
-    stored::check_attached(dir, &settings, "it reads only its own copy, so make any repair there")?;
+    stored::check_attached(dir, &settings)?;
 
     if let Some(rounds) = run.finished()? {
         // Nothing new is asked for then, even if the run's config.toml has been edited since.

@@ -6,8 +6,8 @@ use crate::log;
 use crate::options::{DEFAULT_PARENT, Event, Observer, Options};
 use crate::outcome::Run;
 use crate::stored;
-use fedclock_aggregator::{self as aggregator, Destination, Resumable};
-use fedclock_base::Result;
+use fedclock_aggregator::{self as aggregator, Conclusion, Destination, Resumable};
+use fedclock_base::{Error, Result};
 use fedclock_rundir::files::{CONFIG, MANIFEST};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 /// Trains the experiment of `config`, and writes its tables, model and report to a new folder.
 ///
-/// Bad input is refused before anything is written. A run that fails or diverges is an error too, and keeps the rounds
+/// Bad input is refused before the first round, and leaves no files. A run that fails or diverges is an error too, and keeps the rounds
 /// that it had. One that is cancelled is no error: its [`Run::stop`] says so, and it can be resumed.
 pub fn run(config: &Config, mut options: Options) -> Result<Run> {
     log::ensure_subscriber();
@@ -62,27 +62,11 @@ impl Start {
             Self::New(destination) => in_new_folder(settings, &destination, |settings, destination| {
                 let experiment = settings.experiment()?;
                 let observe = |event: aggregator::Event| pass_on(event, experiment.rounds, observer);
-                crew.work_for(cancel, async |learners, cancel| {
+                crew.work_for(async |learners| {
                     aggregator::run(&experiment, learners, destination, cancel, observe).await
                 })
             })?,
-            Self::Earlier(earlier) => {
-                let Earlier { dir, run } = *earlier;
-                restore_attached(&dir, settings)?;
-                let experiment = settings.for_run_in(&dir)?.experiment()?;
-                // The old report is removed as the run goes on. The first round brings one that says so.
-                let mut has_report = false;
-                let observe = |event: aggregator::Event| {
-                    if !has_report && matches!(event, aggregator::Event::Round(_)) {
-                        write_interim_report(&dir);
-                        has_report = true;
-                    }
-                    pass_on(event, experiment.rounds, observer);
-                };
-                crew.work_for(cancel, async |learners, cancel| {
-                    aggregator::resume(&experiment, learners, run, cancel, observe).await
-                })?
-            }
+            Self::Earlier(earlier) => earlier.go_on(settings, crew, cancel, observer)?,
         };
         let run = Run::new(settings.name(), conclusion);
         observer.tell(Event::RunEnded(&run));
@@ -94,13 +78,44 @@ impl Start {
     }
 }
 
-/// Gives an earlier run a copy of the attached folder, if it has none. The digests of its inputs then tell whether the
-/// files are those that it began with.
-fn restore_attached(dir: &Path, settings: &Settings) -> Result<()> {
-    match settings.attached() {
-        Some(attached) if !Attached::copy_in(dir).exists() => attached.check(dir).and_then(|()| attached.copy_to(dir)),
-        _ => Ok(()),
+impl Earlier {
+    fn go_on(
+        self,
+        settings: &Settings,
+        crew: Crew,
+        cancel: &CancellationToken,
+        observer: &mut Observer,
+    ) -> Result<Conclusion> {
+        let Self { dir, run } = self;
+        let experiment = settings.for_run_in(&dir)?.experiment()?;
+        // A run that has lost its copy of the attached folder gets a new one. The digests of its inputs then tell
+        // whether the files are those that it began with.
+        let lacking = settings.attached().filter(|_| !Attached::copy_in(&dir).exists());
+        if let Some(attached) = lacking {
+            attached.check(&dir)?;
+            attached.copy_to(&dir)?;
+        }
+        // The old report is removed as the run goes on. The first round brings one that says so.
+        let mut has_report = false;
+        let observe = |event: aggregator::Event| {
+            if !has_report && matches!(event, aggregator::Event::Round(_)) {
+                write_interim_report(&dir);
+                has_report = true;
+            }
+            pass_on(event, experiment.rounds, observer);
+        };
+        let result =
+            crew.work_for(async |learners| aggregator::resume(&experiment, learners, run, cancel, observe).await);
+        if let (Err(_), Some(attached)) = (&result, lacking) {
+            attached.discard_copy_in(&dir);
+        }
+        result
     }
+}
+
+/// Work that is cancelled before its first round ends here, and writes nothing.
+pub(crate) fn check_not_cancelled(cancel: &CancellationToken) -> Result<()> {
+    if cancel.is_cancelled() { Err(Error::Run("interrupted before any run began".into())) } else { Ok(()) }
 }
 
 fn write_interim_report(dir: &Path) {
@@ -136,24 +151,30 @@ pub(crate) fn in_new_folder<T>(
     begin: impl FnOnce(&Settings, &Destination) -> Result<T>,
 ) -> Result<T> {
     let Some(attached) = settings.attached() else { return begin(settings, destination) };
-    let (out, dir_existed) = match destination {
-        Destination::Exactly(dir) => (dir.as_path(), dir.exists()),
-        _ => (Path::new(DEFAULT_PARENT), false),
+    let out = match destination {
+        Destination::Exactly(dir) => dir.as_path(),
+        _ => Path::new(DEFAULT_PARENT),
     };
     attached.check(out)?;
+    let out_existed = out.exists();
     let dir = destination.create(settings.name(), &[MANIFEST, CONFIG])?;
-    let copy = Attached::copy_in(&dir);
-    let copy_existed = copy.exists();
+    let copy_existed = Attached::copy_in(&dir).exists();
 
-    let result =
-        attached.copy_to(&dir).and_then(|()| begin(&settings.for_run_in(&dir)?, &Destination::Exactly(dir.clone())));
+    let copy_and_begin = || {
+        attached.copy_to(&dir)?;
+        begin(&settings.for_run_in(&dir)?, &Destination::Exactly(dir.clone()))
+    };
+    let result = copy_and_begin();
     if result.is_err() && !Resumable::exists(&dir) {
-        // The caller hears of the first error, and a leftover does no harm.
         if !copy_existed {
-            let _ = fs::remove_dir_all(&copy);
+            attached.discard_copy_in(&dir);
         }
-        if !dir_existed {
+        // These remove only empty folders. The caller hears of the first error, and a leftover does no harm.
+        if dir != out {
             let _ = fs::remove_dir(&dir);
+        }
+        if !out_existed {
+            let _ = fs::remove_dir(out);
         }
     }
     result

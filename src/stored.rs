@@ -1,6 +1,6 @@
 //! Checks of a run that is on disk already, which resuming and comparing share.
 
-use crate::config::{Config, Settings};
+use crate::config::{Attached, Config, Settings};
 use fedclock_aggregator::Resumable;
 use fedclock_base::{Error, Result};
 use fedclock_report::Record;
@@ -13,19 +13,22 @@ pub(crate) fn check_same(dir: &Path, settings: &Settings) -> Result<()> {
         let problem = format!("this folder holds a run with other settings: {change}; give another --out");
         return Err(Error::in_file(dir, problem));
     }
-    check_attached(dir, settings, "restore that, or give another --out")
+    check_attached(dir, settings)
 }
 
-/// Fails if the folder that `settings` attach has changed since the run in `dir` got its copy.
-pub(crate) fn check_attached(dir: &Path, settings: &Settings, advice: &str) -> Result<()> {
+/// Fails if a run in `dir` read a file from its copy of the attached folder, and the original has changed since.
+pub(crate) fn check_attached(dir: &Path, settings: &Settings) -> Result<()> {
     let Some(attached) = settings.attached() else { return Ok(()) };
-    match attached.changed_since(dir)? {
-        Some(file) => {
-            let problem = format!("this run has another version of the attached {}; {advice}", file.display());
-            Err(Error::in_file(dir, problem))
-        }
-        None => Ok(()),
-    }
+    // A run that has no manifest yet has no results that could depend on the files.
+    let Ok(record) = Record::read(dir) else { return Ok(()) };
+    let Some(file) = attached.changed_since(dir, record.inputs())? else { return Ok(()) };
+    let problem = format!(
+        "this run read another version of the attached {}; restore that, or start anew with another --out. If you have \
+         mended code that made the run fail, put the mended file in {} too",
+        file.display(),
+        Attached::copy_in(dir).display()
+    );
+    Err(Error::in_file(dir, problem))
 }
 
 /// Reads the settings that `run` was begun with, tells it of them, and returns them. A user may have edited its

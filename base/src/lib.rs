@@ -3,6 +3,7 @@
 
 mod error;
 mod evenness;
+mod frame;
 mod ids;
 mod input;
 mod machine;
@@ -23,6 +24,7 @@ pub use unused::Unused;
 pub use {
     error::check,
     evenness::gini,
+    frame::framed,
     ids::IdKey,
     input::{decode_text, digest, digest_file, read_input, read_text},
     machine::{Hardware, Machine, cores},

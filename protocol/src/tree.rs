@@ -69,6 +69,16 @@ impl<T> SumTree<T> {
     }
 }
 
+impl SumTree<Vec<f32>> {
+    /// As [`Self::add_with`], for vectors that are added element by element.
+    pub fn add_vector(&mut self, block: Range<usize>, sum: Vec<f32>) -> Option<Vec<f32>> {
+        self.add_with(block, sum, |mut sum, other| {
+            sum.iter_mut().zip(other).for_each(|(sum, other)| *sum += other);
+            sum
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

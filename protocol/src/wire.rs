@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use fedclock_base::framed;
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,11 +21,7 @@ impl Frame {
 }
 
 pub fn encode(message: &impl Serialize) -> Frame {
-    let mut bytes = vec![0; 4];
-    rmp_serde::encode::write_named(&mut bytes, message).expect("messages hold only plain data");
-    let length = u32::try_from(bytes.len() - 4).expect("the limits on clients and parameters keep frames under 4 GiB");
-    bytes[..4].copy_from_slice(&length.to_be_bytes());
-    Frame(bytes.into())
+    Frame(framed(message).expect("the limits on clients and parameters keep frames under 4 GiB").into())
 }
 
 /// Splits a connection into halves that can wait at the same time.

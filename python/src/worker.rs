@@ -4,7 +4,7 @@
 //! code. It exits when its input closes, so it does not outlive this process however that ends.
 
 use crate::PythonConfig;
-use fedclock_base::{Error, Result};
+use fedclock_base::{Error, Result, framed};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -36,12 +36,7 @@ pub struct Worker {
 
 /// A message with its length in front.
 pub fn frame(message: &impl Serialize) -> Result<Vec<u8>> {
-    let too_large = || Error::Input("a message for Python is larger than the limit of 4 GiB".into());
-    let mut bytes = vec![0; 4];
-    rmp_serde::encode::write_named(&mut bytes, message).map_err(|_| too_large())?;
-    let length = u32::try_from(bytes.len() - 4).map_err(|_| too_large())?;
-    bytes[..4].copy_from_slice(&length.to_be_bytes());
-    Ok(bytes)
+    framed(message).ok_or_else(|| Error::Input("a message for Python is larger than the limit of 4 GiB".into()))
 }
 
 impl Worker {

@@ -1,7 +1,7 @@
 //! Checks that the runs which a comparison's folder holds already belong with those that it is about to make.
 
 use super::grid::{Cell, Grid};
-use crate::stored::check_same;
+use crate::stored::{check_attached, check_same};
 use fedclock_aggregator::Resumable;
 use fedclock_base::{Error, Input, Result, read_input};
 use fedclock_report::{Plan, Record};
@@ -34,6 +34,8 @@ pub(super) fn check_inputs(dir: &Path, cells: &[Cell]) -> Result<()> {
     let mut digests = BTreeMap::new();
     for cell in cells {
         let run = dir.join(&cell.run.folder);
+        // Each run reads attached files under a path of its own, so the loop below cannot compare those.
+        check_attached(&run, &cell.run.settings)?;
         for input in settled_inputs(&run).iter().filter(|input| !is_python_folder(cell, input)) {
             let expected = digests.entry(input.path.clone()).or_insert_with(|| present_digest(input));
             if *expected != input.sha256 {

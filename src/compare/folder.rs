@@ -4,7 +4,7 @@
 use super::grid::Grid;
 use super::study::Study;
 use crate::options::DEFAULT_PARENT;
-use crate::stored::check_same;
+use crate::stored::{check_attached, check_same};
 use fedclock_aggregator::{Resumable, folder_name};
 use fedclock_base::{Result, digest};
 use fedclock_report::Plan;
@@ -40,19 +40,22 @@ fn default_folder(grid: &Grid, study: &Study) -> Result<PathBuf> {
 fn fingerprint(grid: &Grid, study: &Study) -> Result<String> {
     let settings = &grid.first().settings;
     let mut text = settings.recorded().experiment()?.decisive_settings()?.to_string();
-    text += &study.vary.join("\n");
+    let axes: Vec<&str> = study.axes().iter().map(|axis| axis.written.as_str()).collect();
+    text += &axes.join("\n");
     if let Some(attached) = settings.attached() {
         text += &attached.digest()?;
     }
     Ok(digest(text.as_bytes()))
 }
 
-/// Whether `dir` has a comparison of the same variants, whose first run has the settings of the grid's first.
+/// Whether `dir` has a comparison of the same variants, whose first run has the settings of the grid's first, and whose
+/// runs read the attached files that there are now.
 fn holds(dir: &Path, grid: &Grid) -> bool {
     let labels = grid.variants.iter().map(|variant| variant.label.as_str());
     let first = grid.first();
-    let run = dir.join(&first.folder);
+    let first_run = dir.join(&first.folder);
     Plan::read(dir).is_ok_and(|plan| plan.labels().eq(labels))
-        && Resumable::exists(&run)
-        && check_same(&run, &first.settings).is_ok()
+        && Resumable::exists(&first_run)
+        && check_same(&first_run, &first.settings).is_ok()
+        && grid.cells().iter().all(|cell| check_attached(&dir.join(&cell.run.folder), &cell.run.settings).is_ok())
 }

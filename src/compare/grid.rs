@@ -38,12 +38,12 @@ pub(super) struct Cell<'a> {
 impl Grid {
     /// Checks the config of every run.
     pub(super) fn new(config: &Config, study: &Study) -> Result<Self> {
-        let axes = study.axes()?;
+        let axes = study.axes();
         let mut variants = Vec::new();
-        for values in combinations(&axes) {
-            variants.push(Variant::new(config, &axes, &values, study.seeds)?);
+        for values in combinations(axes) {
+            variants.push(Variant::new(config, axes, &values, study.seeds)?);
         }
-        Ok(Self { varied_keys: axes.iter().map(|axis| axis.key.to_owned()).collect(), variants })
+        Ok(Self { varied_keys: axes.iter().map(|axis| axis.key.clone()).collect(), variants })
     }
 
     pub(super) fn is_varied(&self, key: &str) -> bool {
@@ -79,12 +79,12 @@ impl Grid {
 }
 
 /// Every way to take one value of each axis. The last axis changes fastest.
-fn combinations<'a>(axes: &[Axis<'a>]) -> Vec<Vec<&'a str>> {
+fn combinations(axes: &[Axis]) -> Vec<Vec<&str>> {
     let mut combinations = vec![Vec::new()];
     for axis in axes {
         let mut longer = Vec::new();
         for start in &combinations {
-            longer.extend(axis.values.iter().map(|&value| [start, &[value][..]].concat()));
+            longer.extend(axis.values.iter().map(|value| [start, &[value.as_str()][..]].concat()));
         }
         combinations = longer;
     }

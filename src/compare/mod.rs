@@ -15,6 +15,7 @@ use crate::learners::Placement;
 use crate::log::{self, note};
 use crate::options::{Event, Options};
 use crate::outcome::Comparison;
+use crate::run::check_not_cancelled;
 use crate::text::printable;
 use fedclock_base::{Error, Result};
 use grid::Grid;
@@ -42,7 +43,7 @@ pub fn compare(config: &Config, study: &Study, mut options: Options) -> Result<C
     study.validate()?;
     let mut grid = Grid::new(config, study)?;
     let dir = folder::choose(options.out.as_deref(), &grid, study)?;
-    unused::ask_the_data(&mut grid);
+    unused::ask_the_data(&mut grid, &options.cancel)?;
     earlier::check_runs(&dir, &grid)?;
     let gpus = match options.compute.placement {
         // Each job looks at the GPUs of its own node.
@@ -54,6 +55,7 @@ pub fn compare(config: &Config, study: &Study, mut options: Options) -> Result<C
         tracing::warn!("{}", printable(note));
     }
 
+    check_not_cancelled(&options.cancel)?;
     let _lock = lock(&dir)?;
     let unlisted = grid.plan().with_notes(notes).write(&dir)?;
     if unlisted > 0 {

@@ -3,12 +3,13 @@
 //! A run is *settled* if it has finished or diverged. Running it again would only repeat that, so it is left alone.
 
 use super::grid::Cell;
+use crate::config::Settings;
 use crate::learners::Compute;
 use crate::options::{Event, Observer};
-use crate::run::Start;
+use crate::run::{Start, check_not_cancelled};
 use crate::runtime::block_on;
 use crate::slurm::{Array, Task};
-use fedclock_aggregator::Stop;
+use fedclock_aggregator::{Resumable, Stop};
 use fedclock_base::{Error, Result};
 use fedclock_report::Plan;
 use std::path::Path;
@@ -50,6 +51,7 @@ impl Runs<'_, '_> {
         if let Some(earlier) = Plan::settled(&dir) {
             return earlier.map(|()| "already done".to_owned());
         }
+        discard_unused_copy(&cell.run.settings, &dir);
         let start = Start::at(&dir, &cell.run.settings)?;
         let run = start.train(&cell.run.settings, compute.local_crew(gpus)?, self.cancel, self.observer)?;
         match run.stop {
@@ -65,6 +67,7 @@ impl Runs<'_, '_> {
         block_on(array.wait(self.cancel))?;
         let tasks = self.open_tasks()?;
         if !tasks.is_empty() {
+            check_not_cancelled(self.cancel)?;
             array.submit(&tasks, &compute.slurm_request(), sbatch)?;
             block_on(array.wait(self.cancel))?;
         }
@@ -91,9 +94,10 @@ impl Runs<'_, '_> {
             if Plan::settled(&dir).is_some() {
                 continue;
             }
+            discard_unused_copy(&run.settings, &dir);
             // The original may be in a temporary folder, which the nodes do not share.
             if let Some(attached) = run.settings.attached()
-                && !fedclock_aggregator::Resumable::exists(&dir)
+                && !Resumable::exists(&dir)
             {
                 attached.copy_to(&dir)?;
             }
@@ -111,6 +115,15 @@ impl Runs<'_, '_> {
             seed: run.settings.seed(),
             outcome,
         });
+    }
+}
+
+/// A run that never began may have left a copy of the attached folder, perhaps with the very fault that stopped it.
+fn discard_unused_copy(settings: &Settings, dir: &Path) {
+    if let Some(attached) = settings.attached()
+        && !Resumable::exists(dir)
+    {
+        attached.discard_copy_in(dir);
     }
 }
 

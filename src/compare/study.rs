@@ -1,6 +1,7 @@
 //! What a comparison varies, and over how many seeds.
 
 use fedclock_base::{Error, Result, check};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 const DEFAULT_SEEDS: usize = 5;
@@ -13,22 +14,24 @@ const MAX_RUNS: usize = 10_000;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Study {
-    /// Each is `KEY=A,B`, as `--vary` takes it.
-    pub(super) vary: Vec<String>,
+    axes: Vec<Axis>,
     pub(super) seeds: usize,
     pub(super) target: Option<f64>,
 }
 
 impl Default for Study {
     fn default() -> Self {
-        Self { vary: Vec::new(), seeds: DEFAULT_SEEDS, target: None }
+        Self { axes: Vec::new(), seeds: DEFAULT_SEEDS, target: None }
     }
 }
 
 /// One varied key and its values.
-pub(super) struct Axis<'a> {
-    pub(super) key: &'a str,
-    pub(super) values: Vec<&'a str>,
+#[derive(Clone, Debug)]
+pub(super) struct Axis {
+    pub(super) key: String,
+    pub(super) values: Vec<String>,
+    /// As `--vary` takes it: `KEY=A,B`. Errors show this, and the name of the default folder depends on it.
+    pub(super) written: String,
 }
 
 impl Study {
@@ -38,18 +41,23 @@ impl Study {
     }
 
     /// Gives the dotted `key` each of `values` in turn, the baseline's first. Several calls make a grid, in which the
-    /// last key changes fastest. Values are read as [`Config::set`](crate::Config::set) reads them, but a string that
-    /// holds a comma needs TOML's quotes.
-    pub fn vary(self, key: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
+    /// last key changes fastest. Values are read as [`Config::set`](crate::Config::set) reads them.
+    pub fn vary(mut self, key: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
         let values: Vec<String> = values.into_iter().map(|value| value.to_string()).collect();
-        self.with_axes(&[format!("{key}={}", values.join(","))])
+        let written = format!("{key}={}", values.join(","));
+        self.axes.push(Axis { key: key.to_owned(), values, written });
+        self
     }
 
-    /// As [`Self::vary`], for keys and values that are written as `KEY=A,B` already.
+    /// As [`Self::vary`], for a key and values that are `written` as `KEY=A,B`.
     #[doc(hidden)]
-    pub fn with_axes(mut self, vary: &[String]) -> Self {
-        self.vary.extend_from_slice(vary);
-        self
+    pub fn vary_as_written(mut self, written: &str) -> Result<Self> {
+        let Some((key, values)) = written.split_once('=') else {
+            return Err(refusal(written, "write it as KEY=A,B, such as sampler.policy=random,oort"));
+        };
+        let values = split_values(values).into_iter().map(str::to_owned).collect();
+        self.axes.push(Axis { key: key.trim().to_owned(), values, written: written.to_owned() });
+        Ok(self)
     }
 
     /// How many seeds each variant runs with, counting up from the config's `seed`.
@@ -62,39 +70,36 @@ impl Study {
         Self { target: Some(percent), ..self }
     }
 
+    pub(super) fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
-        if self.vary.is_empty() {
+        if self.axes.is_empty() {
             return Err(Error::Input("a comparison must vary at least one setting".into()));
         }
         check::between("seeds", self.seeds, 1, MAX_SEEDS)?;
         check::between("target", self.target.unwrap_or(0.0), 0.0, 100.0)?;
+        let mut runs = self.seeds;
+        for (place, Axis { key, values, written }) in self.axes.iter().enumerate() {
+            runs = runs.saturating_mul(values.len());
+            if runs > MAX_RUNS {
+                return Err(refusal(written, &format!("the grid has more than the limit of {MAX_RUNS} runs")));
+            }
+            let distinct: BTreeSet<&str> = values.iter().map(String::as_str).collect();
+            if values.is_empty() || distinct.contains("") || distinct.len() < values.len() {
+                return Err(refusal(written, "a value is empty or repeated"));
+            }
+            if self.axes[..place].iter().any(|earlier| earlier.key == *key) {
+                return Err(refusal(written, "this key is varied twice"));
+            }
+        }
         Ok(())
     }
+}
 
-    pub(super) fn axes(&self) -> Result<Vec<Axis<'_>>> {
-        let mut axes: Vec<Axis> = Vec::new();
-        let mut runs = self.seeds;
-        for written in &self.vary {
-            let refuse = |problem: &str| Err(Error::Input(format!("--vary {written}: {problem}")));
-            let Some((key, values)) = written.split_once('=') else {
-                return refuse("write it as KEY=A,B, such as sampler.policy=random,oort");
-            };
-            let axis = Axis { key: key.trim(), values: split_values(values) };
-            runs = runs.saturating_mul(axis.values.len());
-            if runs > MAX_RUNS {
-                return refuse(&format!("the grid has more than the limit of {MAX_RUNS} runs"));
-            }
-            let is_repeated = |place: usize| axis.values[..place].contains(&axis.values[place]);
-            if axis.values.contains(&"") || (0..axis.values.len()).any(is_repeated) {
-                return refuse("a value is empty or repeated");
-            }
-            if axes.iter().any(|earlier| earlier.key == axis.key) {
-                return refuse("this key is varied twice");
-            }
-            axes.push(axis);
-        }
-        Ok(axes)
-    }
+fn refusal(written: &str, problem: &str) -> Error {
+    Error::Input(format!("--vary {written}: {problem}"))
 }
 
 /// Splits at the commas that are outside brackets and quotes.

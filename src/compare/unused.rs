@@ -1,13 +1,15 @@
 //! The settings of a comparison that cannot matter. Left unnamed, their equal rows would read as a finding.
 
 use super::grid::{Grid, Variant};
+use crate::run::check_not_cancelled;
 use fedclock_aggregator::unused_in_evaluation;
-use fedclock_base::{Unused, is_within};
+use fedclock_base::{Result, Unused, is_within};
 use std::collections::{BTreeMap, BTreeSet};
+use tokio_util::sync::CancellationToken;
 
 /// Adds what only the loaded data tells, such as that it names its clients and so is not partitioned. Loading takes
 /// time, so it is done only while the effect of a chosen key is in doubt.
-pub(super) fn ask_the_data(grid: &mut Grid) {
+pub(super) fn ask_the_data(grid: &mut Grid, cancel: &CancellationToken) -> Result<()> {
     // By the learners' settings, which many variants share.
     let mut answers = BTreeMap::<String, Unused>::new();
     let mut seen_in_effect = BTreeSet::new();
@@ -19,11 +21,13 @@ pub(super) fn ask_the_data(grid: &mut Grid) {
         if in_doubt.is_empty() {
             continue;
         }
+        check_not_cancelled(cancel)?;
         let settings = &variant.experiment.learner_settings;
         let unused = answers.entry(settings.clone()).or_insert_with(|| unused_once_loaded(settings)).clone();
         seen_in_effect.extend(in_doubt.into_iter().filter(|key| unused.reason(key).is_none()));
         grid.variants[place].choices.unused.merge(unused);
     }
+    Ok(())
 }
 
 /// The chosen keys that may have an effect as far as the config tells, but that the data can still leave unused.

@@ -1,11 +1,12 @@
 //! The folder that a config's `attach` names. Each run gets a copy and reads those files from there, so the run can be
 //! resumed and verified wherever it is moved, and after the original has gone.
 
-use fedclock_base::{Error, Result, digest, digest_file};
+use fedclock_base::{Error, Input, Result, digest, digest_file};
 use fedclock_rundir::files::ATTACHED;
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
 use walkdir::WalkDir;
 
 /// Python leaves compiled files in such folders when it imports a module. They are no input.
@@ -50,7 +51,7 @@ impl<'a> Attached<'a> {
             if copy.is_dir() && Attached::new(&copy).digests()? == self.digests()? {
                 return Ok(());
             }
-            let problem = format!("a run would overwrite this folder's {ATTACHED}; for a new run, give another --out");
+            let problem = format!("a run would overwrite this folder's {ATTACHED}; remove that, or give another --out");
             return Err(Error::in_file(dir, problem));
         }
         // The copy gets its name only when it is whole, so a crash never leaves a part of one.
@@ -69,20 +70,57 @@ impl<'a> Attached<'a> {
         fs::rename(&partial, &copy).map_err(unwritable)
     }
 
-    /// A file of which the run in `dir` has another version. A file that only one of the two has does not count, since
-    /// a comparison may gain or lose a variant, and that variant's file with it.
-    pub(crate) fn changed_since(self, dir: &Path) -> Result<Option<PathBuf>> {
+    /// Removes the copy in `dir`, unless that is this very folder. It does no harm if that fails.
+    pub(crate) fn discard_copy_in(self, dir: &Path) {
+        let copy = Self::copy_in(dir);
+        let holds_the_original = match (self.folder.canonicalize(), copy.canonicalize()) {
+            (Ok(original), Ok(copy)) => original.starts_with(copy),
+            _ => false,
+        };
+        if !holds_the_original {
+            let _ = fs::remove_dir_all(copy);
+        }
+    }
+
+    /// A file that the run in `dir` read, and of which it has another version than this folder has. `inputs` are all
+    /// that the run read. Other files do not count, since they may be meant for other variants of a comparison.
+    pub(crate) fn changed_since(self, dir: &Path, inputs: &[Input]) -> Result<Option<PathBuf>> {
         let copy = Self::copy_in(dir);
         if !copy.is_dir() || copy.canonicalize().ok() == self.folder.canonicalize().ok() {
             return Ok(None);
         }
-        let stored = Attached::new(&copy).digests()?;
-        for (file, digest) in self.digests()? {
-            if stored.get(&file).is_some_and(|earlier| *earlier != digest) {
+        for file in Attached::new(&copy).files()? {
+            // An input may be a folder. The run may have moved since it recorded the path, so only the end counts.
+            let is_input = |part: &Path| {
+                inputs.iter().any(|input| Path::new(&input.path).ends_with(Path::new(ATTACHED).join(part)))
+            };
+            let was_read = file.ancestors().any(is_input);
+            if was_read && digest_file(&copy.join(&file)).ok() != digest_file(&self.folder.join(&file)).ok() {
                 return Ok(Some(file));
             }
         }
         Ok(None)
+    }
+
+    /// `path` spelt so that it starts with this folder if, and only if, it names something inside. A user may reach the
+    /// folder through `..` or a link in one setting, and directly in another.
+    pub(super) fn respell(self, path: &Path) -> PathBuf {
+        let goes_up = |inner: &Path| inner.components().any(|part| part == Component::ParentDir);
+        let seems_inside = match path.strip_prefix(self.folder) {
+            Ok(inner) if !goes_up(inner) => return path.to_owned(),
+            other => other.is_ok(),
+        };
+        // The last part is left as it is, since it may end in the name of a Python function.
+        let real_parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+        let (Some(parent), Some(name), Ok(folder)) = (real_parent, path.file_name(), self.folder.canonicalize()) else {
+            return path.to_owned();
+        };
+        let real = parent.join(name);
+        match real.strip_prefix(folder) {
+            Ok(inner) => join(self.folder, inner),
+            Err(_) if seems_inside => real,
+            Err(_) => path.to_owned(),
+        }
     }
 
     /// One digest of the names and contents of all the files.
@@ -105,7 +143,17 @@ impl<'a> Attached<'a> {
         let walk = WalkDir::new(self.folder).follow_links(true).into_iter();
         let mut files = Vec::new();
         for entry in walk.filter_entry(|entry| entry.file_name() != PYTHON_CACHE) {
-            let entry = entry.map_err(|cause| Error::in_file(self.folder, cause))?;
+            let entry = match entry {
+                Ok(entry) => entry,
+                // A link that leads nowhere, such as an editor's lock, has nothing to copy.
+                Err(cause)
+                    if cause.depth() > 0
+                        && cause.io_error().is_some_and(|cause| cause.kind() == ErrorKind::NotFound) =>
+                {
+                    continue;
+                }
+                Err(cause) => return Err(Error::in_file(self.folder, cause)),
+            };
             if entry.file_type().is_file() {
                 let inner = entry.path().strip_prefix(self.folder).expect("a walk stays in its folder");
                 files.push(inner.to_owned());
@@ -113,4 +161,9 @@ impl<'a> Attached<'a> {
         }
         Ok(files)
     }
+}
+
+/// As `Path::join`, but an empty `inner` adds no slash.
+pub(super) fn join(folder: &Path, inner: &Path) -> PathBuf {
+    folder.components().chain(inner.components()).collect()
 }

@@ -105,7 +105,7 @@ impl Config {
     ) -> Self {
         self.own_policies.retain(|earlier| earlier.name() != name);
         self.own_policies.push(OwnPolicy::capturing(name, move |clients| Box::new(build(clients))));
-        self.set("sampler.policy", toml::Value::from(name))
+        self.with_changes(&[choice_of(name)])
     }
 
     /// Fails on an unknown key or an impossible value, with the line or the change that gave it. It loads no data.
@@ -194,13 +194,25 @@ impl Config {
     /// The config of one variant of a comparison. A change of a whole table replaces all that was in it, so all changes
     /// are put in order from the widest key to the narrowest.
     pub(crate) fn variant(&self, changes: &[String]) -> Self {
-        let mut variant = self.clone().with_changes(changes);
-        variant.changes.sort_by_key(|change| {
-            let key = change.split('=').next().unwrap_or_default();
-            key.matches('.').count()
-        });
+        let mut variant = self.clone();
+        if changes.iter().any(|change| key_of(change) == "sampler") {
+            // Adding a policy chose it, which must not overrule a variant that has a whole `[sampler]` of its own.
+            variant.changes.retain(|change| self.own_policies.iter().all(|policy| *change != choice_of(policy.name())));
+        }
+        variant.changes.extend_from_slice(changes);
+        variant.changes.sort_by_key(|change| key_of(change).matches('.').count());
         variant
     }
+}
+
+/// The `KEY` of `KEY=VALUE`.
+fn key_of(change: &str) -> &str {
+    change.split('=').next().unwrap_or_default().trim()
+}
+
+/// The change that chooses the policy of this name.
+fn choice_of(policy: &str) -> String {
+    format!("sampler.policy={}", toml::Value::from(policy))
 }
 
 /// A file may keep `sampler.python` beside a named policy, for a comparison. Beside the default policy it is an

@@ -1,6 +1,6 @@
 //! The settings of an experiment, typed and with their defaults. Each crate owns the type of its section.
 
-use super::attached::Attached;
+use super::attached::{Attached, join};
 use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, OwnPolicy, RoundConfig, ServerConfig, StopConfig};
 use fedclock_base::{Error, Invalid, Result, Unused, check};
 use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings as LearnerSettings};
@@ -137,7 +137,8 @@ impl Settings {
         for (key, path) in self.paths_mut() {
             *path = match (&attach, path.strip_prefix(ATTACHED)) {
                 (Some(folder), Ok(inner)) => join(folder, inner),
-                _ => absolute(key, path)?,
+                (Some(folder), Err(_)) => Attached::new(folder).respell(&absolute(key, path)?),
+                (None, _) => absolute(key, path)?,
             };
         }
         self.attach = attach;
@@ -215,9 +216,4 @@ impl Settings {
         experiment.model = self.model.name().into();
         experiment
     }
-}
-
-/// As `Path::join`, but an empty `inner` adds no slash.
-fn join(folder: &Path, inner: &Path) -> PathBuf {
-    folder.components().chain(inner.components()).collect()
 }

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// What a run computes with.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Compute {
     pub(crate) learners: Option<usize>,
     pub(crate) threads: Option<usize>,
@@ -28,7 +28,7 @@ pub(crate) struct Compute {
 }
 
 /// Where the learners run. `verbose` is how many times a learner's process gets `-v`.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Placement {
     /// On threads of this process. The other places need this program to be the `fedclock` command.
     #[default]

@@ -61,10 +61,39 @@ fn a_bad_folder_is_refused_and_leaves_nothing() {
     sandbox.fails("compare small.toml --set attach=. --vary rounds=1,2", 2, "would go inside this attached folder");
     fs::create_dir(sandbox.path("own")).unwrap();
     sandbox.fails(&format!("run small.toml {ATTACH} --out run"), 2, "devices.csv");
+    sandbox.fails(&format!("run small.toml {ATTACH}"), 2, "devices.csv");
     assert!(!sandbox.path("run").exists() && !sandbox.path("runs").exists());
 
     write_fleet(&sandbox, "own", 90);
     write_fleet(&sandbox, "run/attached", 91);
     sandbox.fails(&format!("run small.toml {ATTACH} --out run"), 2, "would overwrite this folder's attached");
     assert!(sandbox.text("run/attached/fleet/devices.csv").contains("91"));
+}
+
+#[test]
+fn a_file_is_read_from_the_copy_however_its_path_is_spelt() {
+    let sandbox = Sandbox::new();
+    write_fleet(&sandbox, "own", 90);
+    write_fleet(&sandbox, "beside", 90);
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("nowhere", sandbox.path("own/.#lock")).unwrap();
+    sandbox.ok("run small.toml --set attach=beside/../own --set profiles.capacity=own/fleet/devices.csv --out a");
+    assert!(sandbox.text("a/config.toml").contains("capacity = \"attached/fleet/devices.csv\""));
+    sandbox.ok("run small.toml --set attach=own --set profiles.capacity=own/../beside/fleet/devices.csv --out b");
+    assert!(!sandbox.text("b/config.toml").contains("attached/"));
+}
+
+#[test]
+fn a_comparison_minds_only_the_files_that_its_runs_read_and_replaces_an_unused_copy() {
+    let sandbox = Sandbox::new();
+    write_fleet(&sandbox, "own", 90);
+    sandbox.write("own/notes.txt", "first");
+    let line = format!("compare small.toml {ATTACH} --vary rounds=1,2 --out study --seeds");
+    sandbox.ok(&format!("{line} 1"));
+    sandbox.write("own/notes.txt", "second");
+    let first_run = sandbox.json("study/manifest.json")["variants"][0]["runs"][0].as_str().unwrap().to_owned();
+    let next_run = format!("study/{}", first_run.replace("seed-1", "seed-2"));
+    write_fleet(&sandbox, &format!("{next_run}/attached"), 91);
+    sandbox.ok(&format!("{line} 2"));
+    assert!(sandbox.text(&format!("{next_run}/attached/fleet/devices.csv")).contains("3,90,"));
 }

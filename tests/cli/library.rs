@@ -50,6 +50,7 @@ fn a_run_and_a_replay_give_the_bytes_of_the_command() {
     assert_eq!(rounds, [0, 1, 2, 3, 4, 5, 6]);
     sandbox.assert_same_bytes("command", "library");
     assert_eq!(sandbox.text("command/config.toml"), sandbox.text("library/config.toml"));
+    assert_eq!(sandbox.json("library/manifest.json")["learners"], 3);
     assert!(sandbox.path("library/report.html").exists());
 
     let printed = sandbox.ok("replay small.toml --out replayed");
@@ -159,4 +160,84 @@ fn a_run_that_diverges_is_an_error() {
     let config = small(&sandbox).set("client.learning_rate", "1e30");
     let Err(Error::Run(message)) = fedclock::run(&config, into(&sandbox, "run")) else { panic!("it was accepted") };
     assert!(message.contains("diverged") && message.contains("The rounds so far are in"), "{message}");
+}
+
+#[test]
+fn a_varied_sampler_table_overrules_an_added_policy_whose_name_may_hold_commas() {
+    let sandbox = Sandbox::new();
+    let config = small(&sandbox).set("rounds", 1).policy("every(a=2,b=0)", |_| Multiples(2));
+    let policies = |study: Study, out: &str| {
+        fedclock::compare(&config, &study.seeds(1), into(&sandbox, out)).unwrap();
+        let variants = sandbox.json(&format!("{out}/manifest.json"))["variants"].clone();
+        [0, 1].map(|variant| {
+            let run = variants[variant]["runs"][0].as_str().unwrap();
+            sandbox.json(&format!("{out}/{run}/training_perf.json"))["sample_mode"].clone()
+        })
+    };
+    let expected = ["refl", "every(a=2,b=0)"];
+    assert_eq!(policies(Study::new().vary("sampler.policy", expected), "names"), expected);
+    let tables = expected.map(|name| format!("{{ policy = '{name}' }}"));
+    assert_eq!(policies(Study::new().vary("sampler", tables), "tables"), expected);
+}
+
+#[test]
+fn a_comparison_refuses_to_mix_two_versions_of_an_attached_file() {
+    let sandbox = Sandbox::new();
+    let write_fleet = |ms: u32| sandbox.write("own/d.csv", format!("client,computation,communication\n1,{ms},900\n"));
+    std::fs::create_dir(sandbox.path("own")).unwrap();
+    write_fleet(10);
+    let config =
+        small(&sandbox).set("attach", sandbox.path("own").display()).set("profiles.capacity", "attached/d.csv");
+    let options = into(&sandbox, "study").on_event(|event| {
+        if matches!(event, Event::ComparisonAdvanced { number: 1, .. }) {
+            write_fleet(20);
+        }
+    });
+    let refusal = input_error(fedclock::compare(&config, &Study::new().vary("rounds", [1, 2]).seeds(1), options));
+    assert!(refusal.contains("another version of the attached d.csv"), "{refusal}");
+}
+
+#[test]
+fn work_that_is_cancelled_before_it_begins_writes_nothing() {
+    let sandbox = Sandbox::new();
+    let config = small(&sandbox);
+    let cancel = CancellationToken::new();
+    cancel.cancel();
+    let options = || Options::new().out(sandbox.path("out")).cancel_on(cancel.clone());
+    for error in [
+        fedclock::run(&config, options()).unwrap_err(),
+        fedclock::replay(&config, options()).unwrap_err(),
+        fedclock::compare(&config, &Study::new().vary("rounds", [1, 2]), options()).unwrap_err(),
+    ] {
+        assert!(error.to_string().starts_with("interrupted before"), "{error}");
+    }
+    assert!(!sandbox.path("out").exists());
+}
+
+#[test]
+#[ignore = "needs Python with PyTorch"]
+fn a_run_whose_learners_all_die_has_failed_and_can_be_resumed() {
+    let sandbox = Sandbox::new();
+    let model = "import os, torch
+class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(60, 10)
+    def forward(self, x):
+        if os.path.exists(os.path.join(os.path.dirname(__file__), 'die')):
+            os._exit(9)
+        return super().forward(x)
+";
+    sandbox.write("net.py", model);
+    let config = small(&sandbox).set("model.python", sandbox.path("net.py:Net").display());
+    let options = into(&sandbox, "run").threads(1).on_event(|event| {
+        if matches!(event, Event::Round { progress, .. } if progress.round == 2) {
+            sandbox.write("die", "");
+        }
+    });
+    let Err(Error::Run(message)) = fedclock::run(&config, options) else { panic!("it did not fail") };
+    assert!(message.contains("no learner is left") && message.contains("The rounds so far are in"), "{message}");
+    assert_eq!(sandbox.json("run/manifest.json")["status"], "failed");
+    std::fs::remove_file(sandbox.path("die")).unwrap();
+    fedclock::resume(sandbox.path("run"), &config, Options::new().threads(1)).unwrap();
+    assert_eq!(sandbox.json("run/manifest.json")["rounds"], 6);
 }

@@ -24,13 +24,22 @@ pub struct Learners {
     listener: std::net::TcpListener,
     token: Token,
     commands: Vec<Command>,
+    /// How many the caller runs on threads of its own.
+    threads: usize,
 }
 
 impl Learners {
     /// Learners that know `token` connect to `listener`. Each of `commands` starts one, with the token in its
     /// environment, that the run watches, restarts and ends. With no commands the run waits for learners started elsewhere.
     pub fn new(listener: std::net::TcpListener, token: Token, commands: Vec<Command>) -> Self {
-        Self { listener, token, commands }
+        Self { listener, token, commands, threads: 0 }
+    }
+
+    /// The caller starts `count` learners on threads, and no others will come. The run waits for all of them before its
+    /// first round, and fails as soon as all are lost.
+    #[doc(hidden)]
+    pub fn on_threads(listener: std::net::TcpListener, token: Token, count: usize) -> Self {
+        Self { listener, token, commands: Vec::new(), threads: count }
     }
 }
 
@@ -64,6 +73,8 @@ pub(super) struct Members {
     pub(super) beats: Vec<Beat>,
     loading: BTreeMap<LearnerId, Identity>,
     processes: Processes,
+    /// The learners on the caller's threads that have not been lost or refused.
+    threads: usize,
     started_elsewhere: bool,
     address: SocketAddr,
     last_loss: Option<String>,
@@ -73,12 +84,12 @@ pub(super) struct Members {
 }
 
 impl Members {
-    pub(super) fn start(Learners { listener, token, commands }: Learners, settings: &str) -> Result<Self> {
+    pub(super) fn start(Learners { listener, token, commands, threads }: Learners, settings: &str) -> Result<Self> {
         let (sender, events) = mpsc::unbounded_channel();
         let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
         let (address, listener) = (listener.and_then(|listener| Ok((listener.local_addr()?, listener))))
             .map_err(|cause| Error::Run(format!("cannot listen for learners: {cause}")))?;
-        let started_elsewhere = commands.is_empty();
+        let started_elsewhere = commands.is_empty() && threads == 0;
         let processes = Processes::start(commands, &token, &sender)?;
         let mut listening = JoinSet::new();
         listening.spawn(connection::accept(
@@ -87,8 +98,24 @@ impl Members {
             encode(&ToLearner::Setup { settings: settings.into() }),
             sender,
         ));
-        let (ready, summary, beats, loading, last_loss) = Default::default();
-        Ok(Self { ready, summary, beats, loading, processes, started_elsewhere, address, last_loss, events, listening })
+        Ok(Self {
+            ready: BTreeMap::new(),
+            summary: None,
+            beats: Vec::new(),
+            loading: BTreeMap::new(),
+            processes,
+            threads,
+            started_elsewhere,
+            address,
+            last_loss: None,
+            events,
+            listening,
+        })
+    }
+
+    /// How many local learners are at work, or can still be expected.
+    fn local_learners(&self) -> usize {
+        self.processes.running() + self.threads
     }
 
     /// Waits for the first learner and for all local ones, so that the first rounds are not slower than the rest.
@@ -97,7 +124,7 @@ impl Members {
             self.next().await?;
         }
         let gathering = async {
-            while self.ready.len() < self.processes.running() {
+            while self.ready.len() < self.local_learners() {
                 self.next().await?;
             }
             Ok::<_, Error>(())
@@ -111,7 +138,7 @@ impl Members {
         let deserted = self.ready.is_empty() && self.loading.is_empty();
         let event = if !deserted || self.started_elsewhere && self.summary.is_none() {
             self.events.recv().await
-        } else if self.started_elsewhere || self.processes.running() > 0 {
+        } else if self.started_elsewhere || self.local_learners() > 0 {
             timeout(GRACE, self.events.recv()).await.ok().flatten()
         } else {
             None
@@ -152,6 +179,7 @@ impl Members {
             return;
         };
         tracing::warn!("refused the {}: {reason}", identity.name);
+        self.threads = self.threads.saturating_sub(1);
         self.last_loss = Some(format!("was refused because {reason}"));
         let _ = outbox.send(encode(&ToLearner::Refused { reason }));
     }
@@ -181,6 +209,7 @@ impl Members {
         let member = self.ready.remove(&id).map(|member| member.identity);
         if let Some(Identity { name, slot, .. }) = member.or_else(|| self.loading.remove(&id)) {
             tracing::warn!("lost the {name}: {cause}");
+            self.threads = self.threads.saturating_sub(1);
             self.last_loss = Some(format!("was lost because {cause}"));
             slot.inspect(|&slot| self.processes.lose(slot));
         }

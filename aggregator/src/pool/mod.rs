@@ -156,10 +156,7 @@ impl Pool {
                 if sum.len() == parameters && reports.len() == block.len() && reports.iter().flatten().all(sane) =>
             {
                 all[block.clone()].copy_from_slice(&reports);
-                total = tree.add_with(block, sum.0, |mut sum, other| {
-                    sum.iter_mut().zip(other).for_each(|(sum, other)| *sum += other);
-                    sum
-                });
+                total = tree.add_vector(block, sum.0);
                 true
             }
             _ => false,

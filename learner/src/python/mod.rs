@@ -172,11 +172,7 @@ impl Backend for Learner {
         let results = self.crew.share(&blocks, |hand, block| {
             let own = &jobs[block.clone()];
             let Summed { sum, losses } = hand.call(&Request::Train { jobs: own.iter().map(spell_out).collect() })?;
-            let total =
-                tree.lock().expect("another thread panicked").add_with(block.clone(), sum.0, |mut sum, other| {
-                    sum.iter_mut().zip(other).for_each(|(sum, other)| *sum += other);
-                    sum
-                });
+            let total = tree.lock().expect("another thread panicked").add_vector(block.clone(), sum.0);
             Ok((total, own.iter().zip(losses).map(report).collect::<Vec<_>>()))
         })?;
         let (totals, reports): (Vec<_>, Vec<_>) = results.into_iter().unzip();

@@ -66,7 +66,10 @@ pub(crate) fn replay(args: &ExperimentArgs, style: Style) -> Result<()> {
 
 pub(crate) fn compare(args: &CompareArgs, style: Style) -> Result<()> {
     let config = args.experiment.config.load()?;
-    let mut study = Study::new().with_axes(&args.vary).seeds(args.seeds);
+    let mut study = Study::new().seeds(args.seeds);
+    for written in &args.vary {
+        study = study.vary_as_written(written)?;
+    }
     if let Some(percent) = args.target {
         study = study.target(percent);
     }
