@@ -17,11 +17,15 @@ from ._user import Refusal, StoredObject
 
 # The pickle holds compiled code, which only the same version can run.
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+# The version of the two files of a stored object. This module reads it and all earlier ones.
+FORMAT = 1
 
 
-def restore(stub: str, sha256: str, python: str) -> StoredObject:
+def restore(stub: str, format: int, sha256: str, python: str) -> StoredObject:
     """The object in the pickle beside the file `stub`, which `python` wrote with the digest `sha256`."""
     file = Path(stub).with_suffix(".pickle")
+    if format > FORMAT:
+        raise Refusal(f"{file} has format {format}, which needs a newer fedclock")
     if python != PYTHON:
         raise Refusal(
             f"{file} was stored by {python}, and {sys.executable} is {PYTHON}, which cannot load it. Choose a "

@@ -36,6 +36,7 @@ from fedclock._restore import restore
 
 globals()["{name}"] = restore(
     __file__,
+    format={format},
     sha256="{digest}",
     python="{python}",
 )
@@ -84,7 +85,8 @@ def store(key: str, value: object, name: str, folder: Path) -> str:
         # An instance of nn.Sequential has no source of the user's, but prints its layers.
         listing.append(repr(value))
     comments = "".join(f"# {line}".rstrip() + "\n" for part in listing for line in ["", *part.splitlines()])
-    stub.write_text(STUB.format(name=name, digest=digest, python=_restore.PYTHON) + comments, "utf-8", "replace")
+    loader = STUB.format(name=name, format=_restore.FORMAT, digest=digest, python=_restore.PYTHON)
+    stub.write_text(loader + comments, "utf-8", "replace")
     return stub.name
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,12 @@ def test_a_comparison_goes_on_with_the_same_object_and_not_with_a_changed_one(sm
     assert compare(Every(3), seeds=1).path != first.path
     with pytest.raises(fedclock.InputError, match="other settings"):
         compare(Every(3), seeds=1, out=first.path)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="needs Python 3.11, which stored the fixture")
+def test_an_object_of_format_1_still_runs(small):
+    """The fixture shows its source: it picks three clients in steps of 2, from the round's number on."""
+    (stub,) = (Path(__file__).parents[2] / "tests/fixtures/object-v1").glob("*.py")
+    changes = {"sampler.policy": "python", "sampler.python": f"{stub}:Stride", "round.overcommit": 1, "rounds": 2}
+    run = fedclock.run(small, set=changes, quiet=True)
+    assert sorted(run.participation["client"]) == [1, 2, 3, 4, 5, 6]

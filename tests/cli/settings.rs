@@ -93,7 +93,6 @@ fn compare_names_a_key_that_cannot_matter_before_it_runs_and_in_its_report() {
         ("--set client.epochs=2 --vary client.steps=1,2", "client.epochs has no effect, since client.steps"),
         ("--set sampler.oort.penalty=1 --vary sampler.policy=random,refl", "sampler.oort.penalty has no effect, since"),
         ("--vary sampler.policy=random,oort --vary sampler.oort.penalty=0,1", "no effect in 2 of the 4 variants"),
-        ("--set eval.per_client=true --vary rounds=1,2", "eval.per_client has no effect, since the test data names"),
         ("--vary round={participants=2},{mode='async',deadline_s=1}", "round.deadline_s has no effect, since"),
     ];
     for (number, (arguments, note)) in cases.into_iter().enumerate() {
@@ -109,6 +108,14 @@ fn compare_names_a_key_that_cannot_matter_before_it_runs_and_in_its_report() {
     // No rule foresees that a deadline is never met.
     let printed = sandbox.ok("compare plain.toml --vary round.deadline_s=1e8,1e9 --seeds 1 --out b");
     assert!(printed.contains("round.deadline_s=1e9 gave the same results as round.deadline_s=1e8"), "{printed}");
+}
+
+#[test]
+fn compare_names_an_evaluation_setting_that_the_data_leaves_unused() {
+    let arrays = ARRAYS.replace(' ', " --set ");
+    let line = format!("compare arrays.toml --set {arrays} --set eval.per_client=true --vary rounds=1,2 --seeds 1");
+    let log = Sandbox::with_arrays().log(&line);
+    assert_eq!(log.matches("eval.per_client has no effect, since the test data names no clients").count(), 1, "{log}");
 }
 
 #[test]

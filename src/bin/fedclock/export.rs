@@ -25,7 +25,7 @@ enum Target {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
-    /// Send the settings and figures to Weights & Biases, through its client in the Python on PATH
+    /// Send the settings and figures to Weights & Biases, through its client in the default Python
     #[command(after_help = "Example:\n  fedclock export wandb runs/quickstart-1 --project fedclock --offline")]
     Wandb(Wandb),
 }
