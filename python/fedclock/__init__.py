@@ -12,6 +12,7 @@ from ._tables import Tables, load
 if TYPE_CHECKING:
     from ._commands import compare, replay, resume, run
 
+__version__ = "0.1.1"
 __all__ = ["Error", "Feedback", "InputError", "RunError", "Tables", "compare", "load", "replay", "resume", "run"]
 
 

@@ -81,7 +81,7 @@ def resume(
     """
     options = _options(rounds=rounds, accept_changes=accept_changes, listen=listen, token_file=token_file)
     options += _options(learners=learners, threads=threads, device=device, web=web, slurm=slurm)
-    options += Speller(folder=None).changes(set or {}, {})
+    options += Speller(folder=None).changes(set or {}, {}, {})
     folder = run.path if isinstance(run, Tables) else run
     return load(execute(["resume", *options, "--", _path(folder)], "", quiet))
 
@@ -147,7 +147,8 @@ def _start(
     # Each run copies the stored objects, so they are needed here only until the command ends.
     with tempfile.TemporaryDirectory(prefix="fedclock-") as objects:
         speller = Speller(Path(objects))
-        arguments = [subcommand, *options, *speller.changes(changes or {}, vary or {})]
+        known_settings = config if isinstance(config, Mapping) else {}
+        arguments = [subcommand, *options, *speller.changes(changes or {}, vary or {}, known_settings)]
         if isinstance(config, Mapping):
             config_text = speller.config(config)
             config_path = "-"
@@ -156,7 +157,10 @@ def _start(
             config_path = _path(config)
         if speller.has_stored_objects:
             if "attach" in {**_top_level_of(config), **(changes or {}), **(vary or {})}:
-                raise InputError("attach cannot be set beside an object, since the run attaches the stored objects")
+                raise InputError(
+                    "attach cannot be set beside an object, since the run attaches the stored objects. The config.toml "
+                    "of a run that had objects sets it too; start from the dict or the file that made that run"
+                )
             arguments.append(f"--set=attach={objects}")
         return load(execute([*arguments, "--", config_path], config_text, quiet))
 

@@ -4,6 +4,7 @@ import io
 import operator
 import pickle
 from collections import deque
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,12 @@ class PolicyWorker:
         # A class without a constructor keeps its state in itself, which pickle leaves out.
         owned = vars(type(self._policy)).items()
         shared = {name: value for name, value in owned if isinstance(value, MUTABLE) and not name.startswith("__")}
+        parts: tuple[object, ...] = (self._policy, shared, self._utilities.tobytes())
+        if cells := self._state_cells():
+            parts += ({place: cell.cell_contents for place, cell in cells.items()},)
         state = io.BytesIO()
         try:
-            _Pickler(state, self._by_name).dump((self._policy, shared, self._utilities.tobytes()))
+            _Pickler(state, self._by_name).dump(parts)
         except (pickle.PicklingError, TypeError, AttributeError) as cause:
             raise Refusal(
                 f"{self._hook} cannot be pickled for a checkpoint: {cause}. Keep lambdas, generators and open files "
@@ -76,7 +80,11 @@ class PolicyWorker:
 
     def restore(self, state: bytes) -> Message:
         fresh = getattr(self._policy, "__dict__", {})
-        self._policy, shared, utilities = _Unpickler(io.BytesIO(state), self._by_name).load()
+        self._policy, shared, utilities, *closures = _Unpickler(io.BytesIO(state), self._by_name).load()
+        saved_cells = closures[0] if closures else {}
+        for place, cell in self._cells().items():
+            if place in saved_cells:
+                cell.cell_contents = saved_cells[place]
         for name, value in shared.items():
             setattr(type(self._policy), name, value)
         # A constructor that was mended may set more than the saved one did.
@@ -84,6 +92,20 @@ class PolicyWorker:
             vars(self._policy).setdefault(name, value)
         self._utilities[:] = np.frombuffer(utilities)
         return {"type": "done"}
+
+    def _cells(self) -> dict[str, CellType]:
+        """The variables that a stored object's functions share with the function that defined them."""
+        cells = {}
+        for name, definition in self._by_name.items():
+            if isinstance(definition, FunctionType):
+                for variable, cell in zip(definition.__code__.co_freevars, definition.__closure__ or (), strict=True):
+                    cells[f"{name}.{variable}"] = cell
+        return cells
+
+    def _state_cells(self) -> dict[str, CellType]:
+        """Those cells that may hold state. A checkpoint only names a stored function, so it must save them itself."""
+        filled = {place: cell for place, cell in self._cells().items() if cell != CellType()}
+        return {place: cell for place, cell in filled.items() if isinstance(cell.cell_contents, (*MUTABLE, int, float))}
 
     def _reseed(self, seed: int) -> None:
         """Every call starts its generators afresh, so a checkpoint need not hold them."""

@@ -21,6 +21,9 @@ Event = dict[str, Any]
 # How the command's argument parser begins a complaint.
 USAGE_ERROR = re.compile("error: (unexpected (argument|value)|invalid value|a value is|the argument|the following)")
 
+# The file in which a run keeps a stored object.
+STORED_FILE = re.compile(r"/attached/\w+_[0-9a-f]{12}\.py")
+
 HOW_TO_INSTALL = "`pip install .` at the root of fedclock's repository installs the command together with this package"
 
 
@@ -77,19 +80,21 @@ class _Call:
         self._program = words[0]
         self._progress = progress
         self._failure: Event | None = None
-        # What the command said against its arguments, which it does not send as an event.
+        self._has_sent_an_event = False
+        # What the command said against its arguments. It does that before any event, and then ends.
         self._usage_error: list[str] = []
         # A relative folder in an event starts here, even if another thread changes the working directory.
         self._directory = Path.cwd()
 
+        environment = command_environment()
+        # Jupyter sets this, and the argument parser would then colour its complaints even in a pipe.
+        environment.pop("CLICOLOR_FORCE", None)
         with tempfile.TemporaryFile() as config:
             config.write(config_text.encode())
             config.seek(0)
             pipe = subprocess.PIPE
             try:
-                self._process = subprocess.Popen(
-                    words, stdin=config, stdout=pipe, stderr=pipe, env=command_environment()
-                )
+                self._process = subprocess.Popen(words, stdin=config, stdout=pipe, stderr=pipe, env=environment)
             except OSError as cause:
                 raise Error(f"cannot start {self._program}: {cause}") from None
 
@@ -122,7 +127,7 @@ class _Call:
         """The folder of the results, or the command's failure as an exception."""
         if self._failure is not None:
             kind = InputError if self._failure["kind"] == "input" else RunError
-            raise kind(self._failure["text"], self.folder)
+            raise kind(self._explained(self._failure["text"]), self.folder)
         if self._usage_error and "'--events'" in self._usage_error[0]:
             raise Error(f"{self._program} is too old for this package. {HOW_TO_INSTALL}")
         if self._usage_error:
@@ -133,6 +138,19 @@ class _Call:
             cause = f"signal {-status}" if status < 0 else f"exit code {status}"
             raise RunError(f"{self._program} ended unexpectedly, with {cause}", self.folder)
         return self.folder
+
+    def _explained(self, message: str) -> str:
+        """The command's message, with the advice that holds in Python."""
+        if self._progress.first_failure and "runs did not finish" in message:
+            message += f". The first was {self._progress.first_failure}"
+        cause, has_advice, _ = message.rpartition("To go on: fedclock resume ")
+        if has_advice and STORED_FILE.search(cause):
+            message = (
+                f"{cause}A run keeps the object that it began with. Mend it and start a new run, with another `out`"
+            )
+        elif has_advice:
+            message = f"{cause}To go on: fedclock.resume({str(self.folder)!r})"
+        return message
 
     def _read(self, stream: IO[bytes]) -> None:
         """Queues each line, and an empty one for the end."""
@@ -159,6 +177,10 @@ class _Call:
                 self._take_printed(line.decode(errors="replace").rstrip("\r\n"))
 
     def _take_event(self, event: Event) -> None:
+        self._has_sent_an_event = True
+        # These lines only looked like a complaint, so the user's code printed them.
+        while self._usage_error:
+            self._progress.write(self._usage_error.pop(0))
         # A comparison names its own folder before those of its runs.
         if self.folder is None and "dir" in event:
             self.folder = self._directory / event["dir"]
@@ -167,7 +189,7 @@ class _Call:
         self._progress.show(event)
 
     def _take_printed(self, line: str) -> None:
-        if self._usage_error or USAGE_ERROR.match(line):
+        if not self._has_sent_an_event and (self._usage_error or USAGE_ERROR.match(line)):
             self._usage_error.append(line)
         else:
             self._progress.write(line)

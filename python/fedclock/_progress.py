@@ -23,6 +23,9 @@ class Progress:
         self._bar: Any = None
         self._runs = 1
         self._ended_runs = 0
+        self._kept_runs = 0
+        # The label, seed and last line of the first run of a comparison that failed.
+        self.first_failure = ""
 
     def __enter__(self) -> "Progress":
         return self
@@ -38,9 +41,7 @@ class Progress:
                 self._move_bar(event["round"], event["rounds"], event.get("status", ""))
             case "outcome":
                 self._ended_runs = event["number"]
-                # The bar stands for the runs that went well.
-                if ": failed: " in event["text"] or not (self._quiet or self._wants_bar):
-                    self.write(readable(event["text"]))
+                self._show_outcome(readable(event["text"]))
             case "warning":
                 self.write(f"Warning: {readable(event['text'])}")
             case "note" if not self._quiet:
@@ -48,10 +49,24 @@ class Progress:
             case "result" if not self._quiet:
                 self._remove_bar()
                 self.write(_readable_summary(event["text"]))
+                if self._kept_runs:
+                    kept = f"{self._kept_runs} of the {self._runs} runs"
+                    self.write(f"An earlier call had made {kept}. Give another `out` to make them again.")
 
     def write(self, line: str) -> None:
         self._tqdm.write(line, file=self._stream)
         self._stream.flush()
+
+    def _show_outcome(self, line: str) -> None:
+        """`line` is "[1/4] LABEL, seed 1: OUTCOME"."""
+        run, has_failed, cause = line.partition("] ")[2].partition(": failed: ")
+        if has_failed and not self.first_failure:
+            self.first_failure = f"{run}: {cause.splitlines()[-1]}"
+        if line.endswith(": already done"):
+            self._kept_runs += 1
+        # The bar stands for the runs that went well.
+        if has_failed or not (self._quiet or self._wants_bar):
+            self.write(line)
 
     def _move_bar(self, round: int, rounds: int, status: str) -> None:
         if not self._wants_bar:

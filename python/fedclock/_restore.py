@@ -50,7 +50,9 @@ def restore(stub: str, format: int, sha256: str, python: str) -> StoredObject:
     made: dict[int, Any] = unpickler.memo.copy()
     definitions = {f"stored {number}": item for number, item in made.items() if isinstance(item, type | FunctionType)}
     given = list(value.keywords) if isinstance(value, functools.partial) else []
-    return StoredObject(value if _is_a_maker(value) else lambda: value, given, definitions)
+    if _is_a_maker(value):
+        return StoredObject(value, given, definitions)
+    return StoredObject(lambda: value, given, definitions, is_built=True)
 
 
 def code(original: CodeType, filename: str, lines_up: int) -> CodeType:

@@ -30,44 +30,25 @@ class Speller:
         # By an object's identity, the object and the path that stands for it.
         self._stored: dict[int, tuple[object, str]] = {}
         self._names: set[str] = set()
-        # Whether `changes` has given `sampler.policy` a value, which then beats the config's.
-        self._policy_is_changed = False
 
     @property
     def has_stored_objects(self) -> bool:
         return bool(self._stored)
 
     def config(self, config: Mapping[str, Any]) -> str:
-        """The text of a config file, with one setting on each line. Call `changes` first."""
-        settings = _settings_of(config)
-        if not self._policy_is_changed:
-            _warn_of_an_unused_policy(dict(settings))
-        return "".join(f"{_toml_key(key)} = {self._toml(key, value)}\n" for key, value in settings)
+        """The text of a config file, with one setting on each line. Of two spellings of one key, the later counts."""
+        settings = dict(_settings_of(config))
+        return "".join(f"{_toml_key(key)} = {self._toml(key, value)}\n" for key, value in settings.items())
 
-    def changes(self, changes: Mapping[str, Any], vary: Mapping[str, Any]) -> list[str]:
-        """The `--vary` and `--set` arguments."""
-        arguments = []
+    def changes(self, changes: Mapping[str, Any], vary: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
+        """The `--vary` and `--set` arguments. `config` is what they change, if that is a dict."""
         settings = _settings_of(changes)
-        varied = dict(_leaves(vary))
-        for key, values in varied.items():
-            choices = self._choices(key, values)
-            if key == "sampler.policy":
-                # An object among the names of built-in policies runs as the policy `python`.
-                settings += [("sampler.python", choice) for choice in choices if _is_policy(choice)]
-                choices = ["python" if _is_policy(choice) else choice for choice in choices]
-            if key == "sampler.python" and "sampler.policy" not in varied and any(map(_is_object, choices)):
-                # Of two changes of one key the later counts, so a policy that the user sets beats this.
-                settings.insert(0, ("sampler.policy", "python"))
+        varied = {key: self._choices(key, values) for key, values in _leaves(vary)}
+        _place_varied_policies(settings, varied)
+        _warn_of_an_unused_policy(dict(_settings_of(config)), dict(settings), varied)
+        arguments = []
+        for key, choices in varied.items():
             arguments.append(f"--vary={key}=" + ",".join(self._argument(key, choice) for choice in choices))
-
-        if [key for key, _ in settings].count("sampler.python") > 1:
-            raise InputError(
-                'a config has room for one Python policy. To compare more, vary "sampler.python", or whole sections '
-                'as in {"sampler": [{"policy": "oort"}, {"python": First}, {"python": Second}]}'
-            )
-        if "sampler.policy" not in varied:
-            _warn_of_an_unused_policy(dict(settings))
-        self._policy_is_changed = "sampler.policy" in varied | dict(settings)
         return arguments + [f"--set={key}={self._argument(key, value)}" for key, value in settings]
 
     def _choices(self, key: str, values: Any) -> list[object]:
@@ -141,12 +122,14 @@ class Speller:
         if self._folder is None:
             raise InputError(f"{key}: a run keeps the object that it began with; start a new run for another")
         if id(value) not in self._stored:
-            stem = re.sub(r"\W+", "_", name or name_of(value)).strip("_")[:40] or "object"
+            # The name becomes that of a file and of a variable. A number keeps its sign.
+            wanted = re.sub(r"(?<![^\W_])-(?=\d)", "minus_", name or name_of(value))
+            stem = re.sub(r"\W+", "_", wanted).strip("_")[:40] or "object"
             name = stem
             number = 1
             while name in self._names:
                 number += 1
-                name = f"{stem}_{number}"
+                name = f"{stem}_no{number}"
             self._names.add(name)
             self._stored[id(value)] = (value, f"attached/{store(key, value, name, self._folder)}:{name}")
         return self._stored[id(value)][1]
@@ -176,11 +159,36 @@ def _settings_of(table: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, 
     return settings
 
 
-def _warn_of_an_unused_policy(settings: Mapping[str, object]) -> None:
-    """The command lets a Python policy stand beside another, for comparisons. For an object that is likely a slip."""
-    if _is_object(settings.get("sampler.python")) and settings.get("sampler.policy", "python") != "python":
-        message = f"sampler.python has no effect, since sampler.policy is {settings['sampler.policy']!r}; remove that"
-        warnings.warn(message, stacklevel=5)
+def _place_varied_policies(settings: list[tuple[str, object]], varied: dict[str, list[object]]) -> None:
+    """Changes both arguments so that the policy objects among the varied values run, as the policy `python`."""
+    if "sampler.policy" in varied:
+        choices = varied["sampler.policy"]
+        settings += [("sampler.python", choice) for choice in choices if _is_policy(choice)]
+        varied["sampler.policy"] = ["python" if _is_policy(choice) else choice for choice in choices]
+    elif any(map(_is_object, varied.get("sampler.python", []))):
+        # Of two changes of one key the later counts, so a policy that the user sets beats this.
+        settings.insert(0, ("sampler.policy", "python"))
+    if [key for key, _ in settings].count("sampler.python") > 1:
+        raise InputError(
+            'a config has room for one Python policy. To compare more, vary "sampler.python", or whole sections '
+            'as in {"sampler": [{"policy": "oort"}, {"python": First}, {"python": Second}]}'
+        )
+
+
+def _warn_of_an_unused_policy(
+    config: dict[str, object], changes: dict[str, object], varied: dict[str, list[object]]
+) -> None:
+    """The command lets a config keep a spare `sampler.python`, but an object there was surely meant to run.
+
+    The command itself warns of one that is among the changes.
+    """
+    if not _is_object(config.get("sampler.python")) or "sampler.python" in changes | varied:
+        return
+    policies = varied.get("sampler.policy", [(config | changes)["sampler.policy"]])
+    if "python" not in policies:
+        names = " or ".join(map(repr, policies))
+        # The level is that of the user's own call.
+        warnings.warn(f"sampler.python has no effect, since sampler.policy is {names}", stacklevel=5)
 
 
 def _leaves(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:

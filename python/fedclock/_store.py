@@ -74,7 +74,8 @@ def store(key: str, value: object, name: str, folder: Path) -> str:
     except Exception as cause:
         raise InputError(
             f"{key}: {name} cannot be stored with the run: {cause}. That covers the globals that it uses. Make such "
-            'things as open files, locks and generators inside a function, or name a file, as in "FILE.py:NAME"'
+            "things as open files, locks and generators inside a function, pass a class in place of an instance, "
+            'import from your own modules only the names that you need, or name a file, as in "FILE.py:NAME"'
         ) from None
 
     digest = hashlib.sha256(pickler.output.getbuffer()).hexdigest()

@@ -71,14 +71,14 @@ class Tables(dict[str, "DataFrame"]):
         return f"Tables({', '.join(f'{name}: {len(table)} rows' for name, table in self.items())})"
 
 
-def load(path: str | os.PathLike[str]) -> Tables:
+def load(path: str | os.PathLike[str] | Tables) -> Tables:
     """The tables of a run or a comparison: each CSV file under its name, and `evaluations`.
 
     A comparison has `summary`, and the tables of all its runs joined, with the columns `variant` and `seed` in front.
     Each of those tables ends with a column for each varied setting, under its dotted key.
     A run whose tables or history have been damaged raises a ValueError.
     """
-    folder = Path(path).expanduser()
+    folder = path.path if isinstance(path, Tables) else Path(path).expanduser()
     manifest = _read_manifest(folder)
     check_digests(folder, manifest)
     # A run that is going, or was killed, may have written a part of its last row.

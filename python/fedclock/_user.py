@@ -25,13 +25,17 @@ class Refusal(Exception):
 class StoredObject:
     """An object of a notebook, as a function that makes the model, the data or the policy."""
 
-    def __init__(self, make: Callable[..., object], given: list[str], definitions: dict[str, Any]) -> None:
+    def __init__(
+        self, make: Callable[..., object], given: list[str], definitions: dict[str, Any], is_built: bool = False
+    ) -> None:
         # `inspect.signature` follows this attribute.
         self.__wrapped__ = make
         # The keywords that a functools.partial has values for already.
         self.given = given
         # Its classes and functions. No module holds them, so a checkpoint refers to them by these names.
         self.definitions = definitions
+        # Whether the user gave the thing itself, and not a class or function that makes it.
+        self.is_built = is_built
 
     def __call__(self, **arguments: object) -> object:
         return self.__wrapped__(**arguments)
@@ -52,14 +56,17 @@ class Hook:
     def call(self, offers: Mapping[str, Callable[[], object]]) -> Any:
         """Calls it with its `args`, and with those of `offers` that it has a parameter for."""
         target = self._target()
+        if isinstance(target, StoredObject) and target.is_built and self.args:
+            raise Refusal(f"{self.name} is built already, so {self.section}.args has no use; pass its class instead")
         signature = inspect.signature(target)
         arguments = {name: offers[name]() for name in self.taken(offers)} | self.args
         try:
             signature.bind(**arguments)
         except TypeError as cause:
-            raise Refusal(
-                f"cannot call {self}: {cause}. It may take {', '.join(offers)}, and what {self.section}.args gives"
-            ) from None
+            advice = f"It may take {', '.join(offers)}, and what {self.section}.args gives"
+            if self.section == "sampler" and "available" in signature.parameters:
+                advice = "A policy is a class with a method select(self, round, count, available)"
+            raise Refusal(f"cannot call {self}: {cause}. {advice}") from None
         return target(**arguments)
 
     def taken(self, offers: Iterable[str]) -> list[str]:

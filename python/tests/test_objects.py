@@ -83,7 +83,7 @@ def test_varied_objects_are_labelled_with_distinct_names(small, monkeypatch, cap
     small["round.overcommit"] = 1
     policies = [Every, Every(3), functools.partial(Every, stride=2), lambda: Every(4)]
     study = fedclock.compare(small, vary={"sampler.python": policies}, seeds=1)
-    assert study.summary["sampler.python"].tolist() == ["Every", "Every_2", "Every_stride_2", "lambda"]
+    assert study.summary["sampler.python"].tolist() == ["Every", "Every_no2", "Every_stride_2", "lambda"]
     assert [picked(study, variant) for variant in study.summary.variant] == [[0, 1, 2], [0, 3, 6], [0, 2, 4], [0, 4, 8]]
     table = capsys.readouterr().err.split("\n\n")[0].splitlines()[-5:]
     assert table[3].startswith("sampler.python=Every_stride_2      1/1")
@@ -114,6 +114,55 @@ def test_a_policy_object_that_another_policy_shuts_out_is_named(small):
     with pytest.warns(UserWarning, match="sampler.python has no effect, since sampler.policy is 'oort'") as caught:
         fedclock.run(small | {"sampler": {"policy": "oort", "python": Every}})
     assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="sampler.policy is 'random' or 'refl'"):
+        fedclock.compare(small | {"sampler.policy": Every}, vary={"sampler.policy": ["random", "refl"]}, seeds=1)
+
+
+def test_a_policy_keeps_the_state_of_its_closure_through_a_resume(small):
+    def make():
+        start = 0
+        steps = []
+
+        class Walk:
+            def select(self, round, count, available):
+                nonlocal start
+                steps.append(1)
+                start += len(steps)
+                return [start % 12]
+
+        return Walk()
+
+    small |= {"sampler.policy": make(), "round.participants": 1, "round.overcommit": 1}
+    run = fedclock.resume(fedclock.run(small, set={"rounds": 2}), rounds=4)
+    assert run.participation.client.tolist() == [1, 3, 6, 10]
+
+
+def test_a_misused_object_gets_advice_that_helps(small):
+    def pick(round, count, available):
+        return available[:count]
+
+    with pytest.raises(fedclock.InputError, match="A policy is a class with a method select"):
+        fedclock.run(small | {"sampler.policy": pick})
+    with pytest.raises(fedclock.InputError, match="Every is built already"):
+        fedclock.run(small | {"sampler.policy": Every(), "sampler.args.stride": 2})
+    with pytest.raises(fedclock.RunError, match="Mend it and start a new run"):
+        fedclock.run(small | {"sampler.policy": Every(0)})
+    with pytest.raises(fedclock.RunError, match="first was sampler.policy=python, seed 1: ValueError: slice step"):
+        fedclock.compare(small, vary={"sampler.policy": ["random", Every(0)]}, seeds=1)
+
+
+def test_only_the_commands_own_complaint_is_a_bad_argument(small, monkeypatch, capsys):
+    # Jupyter sets this.
+    monkeypatch.setenv("CLICOLOR_FORCE", "1")
+    with pytest.raises(fedclock.InputError, match="^invalid value 'gpu'"):
+        fedclock.run(small, device="gpu")
+
+    def noisy():
+        print("error: invalid value in my data")
+        return Every()
+
+    assert fedclock.run(small | {"sampler.policy": noisy}).manifest["rounds"] == 4
+    assert "error: invalid value in my data" in capsys.readouterr().err
 
 
 def test_a_comparison_goes_on_with_the_same_object_and_not_with_a_changed_one(small, capsys):
@@ -122,7 +171,7 @@ def test_a_comparison_goes_on_with_the_same_object_and_not_with_a_changed_one(sm
 
     first = compare(Every(2), seeds=1)
     assert compare(Every(2), seeds=2).path == first.path
-    assert "seed 1: already done" in capsys.readouterr().err
+    assert "An earlier call had made 1 of the 2 runs" in capsys.readouterr().err
     assert compare(Every(3), seeds=1).path != first.path
     with pytest.raises(fedclock.InputError, match="other settings"):
         compare(Every(3), seeds=1, out=first.path)

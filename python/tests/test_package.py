@@ -28,6 +28,7 @@ def test_the_package_alone_has_the_version_and_the_requirements_of_the_wheel():
     cargo = tomllib.loads((REPOSITORY / "Cargo.toml").read_text())
     assert "version" in wheel["dynamic"]
     assert alone["version"] == cargo["workspace"]["package"]["version"]
+    assert fedclock.__version__ == alone["version"]
     for key in ("name", "requires-python", "dependencies", "optional-dependencies"):
         assert alone[key] == wheel[key], key
 
