@@ -7,19 +7,22 @@ mod packed;
 mod token;
 mod tree;
 mod wire;
+mod work;
 
 pub use messages::{
-    Constant, Description, Findings, Hello, Job, Load, Report, Summary, TensorInfo, ToAggregator, ToLearner,
+    Constant, Description, Findings, Hello, Job, Load, Order, Questions, Report, Summary, TensorInfo, ToAggregator,
+    ToLearner, Measured,
 };
 pub use packed::Packed;
 pub use token::{Side, TOKEN_VARIABLE, Token, nonce};
 pub use tree::{Added, SumTree};
 pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, Receiver, Sender, encode, split};
+pub use work::{MAX_WORK, Work, WorkRule};
 
 use std::time::Duration;
 
 /// Raised whenever a message changes. Both ends must have the same one.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// How often a learner says that it is alive, busy or not.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The environment variable that tells a learner which of the aggregator's own it is, for [`Hello::slot`].

@@ -1,4 +1,4 @@
-use crate::Packed;
+use crate::{Packed, Work};
 use fedclock_base::{Input, Unused};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -29,7 +29,8 @@ pub enum ToLearner {
         oldest: u32,
         weights: Arc<Packed<f32>>,
     },
-    /// One aligned block of a round's cohort.
+    /// [`Self::TrainOrders`] is sent in its place. This remains so that programs that name it still compile.
+    #[doc(hidden)]
     Train {
         jobs: Vec<Job>,
     },
@@ -47,7 +48,11 @@ pub enum ToLearner {
     /// The run is over.
     Stop,
     /// Asks for the learner's [`Findings`].
-    Examine,
+    Examine(Questions),
+    /// One aligned block of a round's cohort.
+    TrainOrders {
+        orders: Vec<Order>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,8 +68,8 @@ pub enum ToAggregator {
     Described(Box<Description>),
     /// The answer to `Model`.
     Stored,
-    /// `sum` is Σ weight × delta over the block, in the order of [`crate::SumTree`]. `reports` has one entry per job,
-    /// nil where the job diverged; such a job adds nothing to the sum.
+    /// [`Self::TrainedOrders`] is sent in its place. This remains so that programs that name it still compile.
+    #[doc(hidden)]
     Trained {
         sum: Packed<f32>,
         reports: Vec<Option<Report>>,
@@ -89,6 +94,13 @@ pub enum ToAggregator {
         message: String,
     },
     Examined(Findings),
+    /// `sum` is Σ weight × delta over the block, in the order of [`crate::SumTree`]. `measured` has one entry per order,
+    /// nil where the training diverged; such an order adds nothing to the sum.
+    TrainedOrders {
+        sum: Packed<f32>,
+        measured: Vec<Option<Measured>>,
+        busy_s: f64,
+    },
 }
 
 /// A learner's first words. Missing fields get defaults, so that a learner of any version hears why it is refused.
@@ -152,6 +164,14 @@ pub struct Description {
     pub inputs: Vec<Input>,
 }
 
+/// The [`Findings`] that cost time, and so are worked out only when they are asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Questions {
+    pub mean_labels: bool,
+    pub forward_mflop: bool,
+}
+
 /// What the config alone does not tell, and loading the data and the model has shown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -160,6 +180,13 @@ pub struct Findings {
     pub unused: Unused,
     /// The model scores classes, so that evaluations carry a rank for each sample.
     pub has_ranks: bool,
+    /// The largest batch that the model can train on, if there is a limit.
+    pub batch_limit: Option<u32>,
+    /// If asked for, the mean class number of each client's samples. It is NaN for a client without samples.
+    pub mean_labels: Packed<f32>,
+    /// If asked for, the cost of the forward pass of one sample, in millions of floating-point operations. Each
+    /// multiply-add of a matrix product or a convolution counts as two, and nothing else counts.
+    pub forward_mflop: Option<f64>,
 }
 
 /// A tensor that training leaves alone. It crosses once, for the saved model.
@@ -213,7 +240,36 @@ pub struct Job {
     pub weight: f32,
 }
 
-/// What one job measured.
+/// A job, and how much it trains.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Order {
+    pub job: Job,
+    pub work: Work,
+}
+
+impl Order {
+    pub fn new(job: Job, work: Work) -> Self {
+        Self { job, work }
+    }
+}
+
+/// What came of one order, apart from its delta.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Measured {
+    pub report: Report,
+    /// The Euclidean norm of the delta of the trained parameters, before it is weighted. Buffers do not count.
+    pub update_norm: f64,
+}
+
+impl Measured {
+    pub fn new(report: Report, update_norm: f64) -> Self {
+        Self { report, update_norm }
+    }
+}
+
+/// What one job measured of its losses.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// The mean loss over all the samples processed.
