@@ -16,7 +16,7 @@
 //! # Ok::<(), fedclock::Error>(())
 //! ```
 //!
-//! To choose the clients yourself, implement [`Sampler`] and give it to [`Config::policy`].
+//! To choose the clients yourself, or to plan their work, implement [`Sampler`] and give it to [`Config::policy`].
 //!
 //! The four functions block until their work has ended, so async code must call them on a thread that may block.
 //! Warnings, such as that a setting has no effect, go through the `tracing` crate. If your program has set no
@@ -49,8 +49,8 @@ pub use resume::resume;
 pub use run::run;
 
 pub use fedclock_aggregator::{Evaluation, Progress, Stop, Tally, Timing, Traffic, Usage};
-pub use fedclock_base::{ClientId, Error, Result, Rng, VirtualTime};
-pub use fedclock_sampler::{Client, Feedback, Outcome, Request, Sampler};
+pub use fedclock_base::{ClientId, Error, Phases, Result, Rng, VirtualTime};
+pub use fedclock_sampler::{Assignment, Client, Feedback, Outcome, Plan, Request, Sampler};
 /// The traits that a policy needs to draw from its [`Rng`].
 pub use rand;
 pub use tokio_util::sync::CancellationToken;

@@ -7,6 +7,7 @@ use crate::options::{Event, Options};
 use crate::outcome::Run;
 use crate::run::{check_not_cancelled, in_new_folder, pass_on};
 use crate::runtime::block_on;
+use fedclock_aggregator::replay_examined;
 use fedclock_base::{Result, is_within};
 
 /// The settings that shape a model's training or evaluation, and not the schedule.
@@ -39,11 +40,11 @@ pub fn replay(config: &Config, mut options: Options) -> Result<Run> {
 
     let (conclusion, usage) = in_new_folder(&settings, &options.destination(), |settings, destination| {
         let experiment = settings.experiment()?;
-        let (description, findings) = fedclock_learner::examine(&experiment.learner_settings)?;
+        let (description, findings) = fedclock_learner::examine(&experiment.learner_settings, experiment.questions())?;
         check_not_cancelled(&options.cancel)?;
         experiment.warn_of(&findings.unused);
         let observe = |event: fedclock_aggregator::Event| pass_on(event, experiment.rounds, &mut options.observer);
-        block_on(fedclock_aggregator::replay(&experiment, description, destination, &options.cancel, observe))
+        block_on(replay_examined(&experiment, description, &findings, destination, &options.cancel, observe))
     })?;
     let run = Run { usage: Some(usage), ..Run::new(settings.name(), conclusion) };
     options.observer.tell(Event::RunEnded(&run));

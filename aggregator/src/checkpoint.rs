@@ -1,4 +1,4 @@
-//! What a checkpoint holds. This is format 1 on disk, so no field may change its name or its shape.
+//! What a checkpoint holds. No field may change its name or its shape, and one that format 1 lacks needs a default.
 
 use crate::engine::{EngineState, SamplerState, Step};
 use crate::pool::Version;

@@ -1,10 +1,11 @@
 //! An experiment as the aggregator sees it, and the sections of the config that have no other home.
 
-use crate::engine::RoundConfig;
+use crate::engine::{RoundConfig, RoundSize};
 use crate::optimizer::ServerConfig;
 use crate::progress::{Progress, Stop};
 use fedclock_base::{Invalid, Unused, check};
 use fedclock_profiles::ProfilesConfig;
+use fedclock_protocol::Questions;
 use fedclock_sampler::{Client, Sampler, SamplerConfig};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -83,11 +84,22 @@ impl Experiment {
         self.own_policy.as_ref().map_or(self.sampler.policy_name(), OwnPolicy::name)
     }
 
+    /// The policy's name, unless it is the user's own, in Rust or in Python.
+    fn built_in_policy(&self) -> Option<&str> {
+        Some(self.sampler.policy_name()).filter(|&name| self.own_policy.is_none() && name != "python")
+    }
+
     /// Fails on an impossible value outside `learner_settings`, which the learners check.
     pub fn validate(&self) -> Result<(), Invalid> {
         check::between("rounds", self.rounds, 0, MAX_ROUNDS)?;
         self.round.validate()?;
         self.sampler.validate()?;
+        if let Some(policy @ ("pyramid" | "poisson")) = self.built_in_policy()
+            && self.round.is_async()
+        {
+            let problem = format!("{policy:?} plans whole rounds, so it needs round.mode = \"rounds\"");
+            return Err(Invalid::new("sampler.policy", problem));
+        }
         self.server.validate()?;
         self.profiles.validate()?;
         check::between("eval.every", self.eval.every, 1, MAX_ROUNDS)?;
@@ -99,13 +111,36 @@ impl Experiment {
 
     /// The settings outside `learner_settings` that have no effect.
     pub fn unused(&self) -> Unused {
-        let mut unused = self.round.unused();
+        let round_size = match self.built_in_policy() {
+            None => RoundSize::Planned,
+            Some("poisson") => RoundSize::Drawn,
+            Some(_) => RoundSize::Configured,
+        };
+        let mut unused = self.round.unused(round_size);
         unused.merge(self.server.unused());
         match &self.own_policy {
             Some(policy) => unused.merge(SamplerConfig::unused_by_others(policy.name())),
             None => unused.merge(self.sampler.unused()),
         }
         unused
+    }
+
+    /// What the learners call unused, less what matters once the policy gives a client more steps than the config.
+    #[doc(hidden)]
+    pub fn despite_plans(&self, mut unused: Unused) -> Unused {
+        if matches!(self.built_in_policy(), None | Some("pyramid")) {
+            unused.withdraw(&["client.momentum", "client.proximal_mu"]);
+        }
+        unused
+    }
+
+    /// What the fleet needs to know of the data and the model.
+    #[doc(hidden)]
+    pub fn questions(&self) -> Questions {
+        let mut questions = Questions::default();
+        questions.mean_labels = self.profiles.needs_labels();
+        questions.forward_mflop = self.profiles.needs_model_cost();
+        questions
     }
 
     /// Whether the round that has just closed is the last, by its number or its virtual time.

@@ -36,5 +36,6 @@ pub use run::{resume, run};
 pub use {
     evaluation::unused_in_evaluation,
     fedclock_rundir::folder_name,
+    replay::replay_examined,
     settings::{dotted_keys, setting},
 };

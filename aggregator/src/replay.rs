@@ -7,7 +7,7 @@ use crate::setup::{SamplerStart, Setup};
 use crate::tables::{ResultTables, write_clients};
 use fedclock_base::{ClientId, Purpose, Result, VirtualTime, gini, stream};
 use fedclock_profiles::Profiles;
-use fedclock_protocol::{Description, Report};
+use fedclock_protocol::{Description, Findings, Measured, Report};
 use fedclock_rundir::{Destination, ManifestWriter, Marks, Record, RunDir, Status};
 use fedclock_sampler::{Client, Outcome};
 use rand_distr::{Distribution, StandardNormal};
@@ -24,22 +24,34 @@ pub async fn replay(
     description: Description,
     destination: &Destination,
     cancel: &CancellationToken,
+    observe: impl FnMut(Event),
+) -> Result<(Conclusion, Usage)> {
+    replay_examined(experiment, description, &Findings::default(), destination, cancel, observe).await
+}
+
+/// As [`replay`], with the learners' answers to [`Experiment::questions`].
+pub async fn replay_examined(
+    experiment: &Experiment,
+    description: Description,
+    findings: &Findings,
+    destination: &Destination,
+    cancel: &CancellationToken,
     mut observe: impl FnMut(Event),
 ) -> Result<(Conclusion, Usage)> {
     let began = Instant::now();
     experiment.validate()?;
     let profiles = Profiles::load(&experiment.profiles)?;
-    let Setup { mut engine, fleet, mut record } =
-        Setup::new(experiment, &description, profiles, SamplerStart::FromConfig)?;
+    let Setup { mut engine, mut record } =
+        Setup::new(experiment, &description, findings, profiles, SamplerStart::FromConfig)?;
     record.device = Record::REPLAY_DEVICE.into();
     let mut manifest = ManifestWriter::new(record, began);
 
     let dir = RunDir::create(destination, &experiment.name, &experiment.recorded_config()?)?;
     manifest.write(&dir, 0, VirtualTime::ZERO)?;
-    write_clients(&dir, &description, engine.clients(), &fleet)?;
-    let mut tables = ResultTables::open(&dir, description.client_ids, &engine.gauges(), &Marks::default())?;
+    write_clients(&dir, &description, engine.world())?;
+    let mut tables = ResultTables::open(&dir, description.client_ids, &engine, &Marks::default())?;
 
-    let mut meter = Meter::new(engine.clients().len());
+    let mut meter = Meter::new(engine.world().clients.len());
     let mut progress = Progress::default();
     let rounds = async {
         loop {
@@ -65,7 +77,7 @@ pub async fn replay(
     // The tables must be closed before the manifest takes their digests.
     drop(tables);
     let conclusion = Conclusion::record(&dir, &mut manifest, stop, progress);
-    Ok((conclusion, meter.finish(engine.clients())))
+    Ok((conclusion, meter.finish(&engine.world().clients)))
 }
 
 /// Plays round `number`, and answers each of the engine's questions with made-up losses.
@@ -98,11 +110,13 @@ fn made_up_loss(seed: u64, client: ClientId, round: u32, launches: u32) -> f64 {
     level / (by_rounds * by_launches).sqrt()
 }
 
-/// The report of a client whose samples all have the made-up loss.
-fn made_up_report(engine: &Engine, seed: u64, launch: Launch) -> Report {
+/// What a client measures if all its samples have the made-up loss. Its update grows as a random walk does.
+fn made_up_report(engine: &Engine, seed: u64, launch: Launch) -> Measured {
     let loss = made_up_loss(seed, launch.client, launch.round, launch.number);
-    let samples = engine.clients()[launch.client.index()].distinct_samples();
-    Report { loss, utility: loss * f64::from(samples) }
+    let size = engine.world().clients[launch.client.index()].size;
+    let distinct_samples = launch.work.samples().min(size.into());
+    let update_norm = 0.1 * loss * f64::from(launch.work.steps).sqrt();
+    Measured::new(Report { loss, utility: loss * distinct_samples as f64 }, update_norm)
 }
 
 /// How a replay's schedule used the clients.
@@ -209,19 +223,19 @@ impl Histogram {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::tests::{TestClient, engine_of, experiment};
     use fedclock_profiles::Availability;
 
     #[test]
     fn usage_matches_a_worked_case() {
         // Each round takes the two fastest at 2 s and prunes the other two. Client 4 may not be sampled.
-        let experiment =
-            Experiment { round: toml::from_str("participants = 2\novercommit = 2").unwrap(), ..Default::default() };
         let clients = [(1, 1.0), (1, 2.0), (1, 5.0), (1, 9.0), (0, 1.0)];
-        let clients = clients.map(|(work, seconds)| Client::new(1, work, VirtualTime::from_seconds(seconds)));
-        let mut engine = Engine::new(&experiment, clients.into(), &[], Availability::always().into()).unwrap();
+        let clients = clients.map(|(work, seconds)| TestClient { size: 1, work, seconds, ..TestClient::default() });
+        let experiment = experiment("participants = 2, overcommit = 2", "");
+        let mut engine = engine_of(&experiment, &clients, Availability::always()).unwrap();
         let mut meter = Meter::new(5);
         (1..=3).for_each(|number| meter.count(&play(&mut engine, 0, number).unwrap()));
-        let usage = meter.finish(&clients);
+        let usage = meter.finish(&engine.world().clients);
         assert!(usage.round_times.unwrap().iter().all(|time| (1.98..=2.0).contains(&time.seconds())));
         let expected = Usage {
             useful_s: 9.0,

@@ -109,7 +109,10 @@ impl Resumable {
     /// The settings in which `experiment` differs from the run.
     fn changed_settings(&self, experiment: &Experiment) -> Result<Vec<settings::Change>> {
         let Some(then) = &self.settings else { return Ok(Vec::new()) };
-        Ok(settings::changes(then, &experiment.decisive_settings()?))
+        let defaults = Experiment::default().settings()?;
+        let mut changes = settings::changes(then, &experiment.decisive_settings()?);
+        changes.retain(|change| !change.is_new_default(&defaults));
+        Ok(changes)
     }
 
     /// Refuses `experiment` unless it is the run's own, apart from where it ends and where its files are.

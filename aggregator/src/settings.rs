@@ -2,7 +2,8 @@
 
 use crate::experiment::Experiment;
 use fedclock_base::{Error, Result, Unused, is_within};
-use serde::Serialize;
+use fedclock_protocol::WorkRule;
+use serde::{Deserialize, Serialize};
 use std::path::Path;
 use toml::{Table, Value};
 
@@ -14,10 +15,13 @@ fn value_of(section: impl Serialize) -> Result<Value> {
     Value::try_from(section).map_err(|cause| Error::Input(format!("cannot record the config: {cause}")))
 }
 
+fn unreadable(cause: toml::de::Error) -> Error {
+    Error::Input(format!("unreadable settings: {cause}"))
+}
+
 impl Experiment {
     /// Every setting, laid out as in a config file.
     pub(crate) fn settings(&self) -> Result<Table> {
-        let unreadable = |cause| Error::Input(format!("unreadable settings: {cause}"));
         let mut settings: Table = self.learner_settings.parse().map_err(unreadable)?;
         // TOML has no whole numbers from 2⁶³ on.
         let seed = i64::try_from(self.seed).map_or_else(|_| self.seed.to_string().into(), Value::from);
@@ -40,6 +44,17 @@ impl Experiment {
         ];
         settings.extend(sections.map(|(key, value)| (key.to_owned(), value)));
         Ok(settings)
+    }
+
+    /// The rule by which the learners work out a launch's steps and batch size.
+    pub(crate) fn work_rule(&self) -> Result<WorkRule> {
+        #[derive(Deserialize)]
+        struct LearnerSettings {
+            #[serde(default)]
+            client: WorkRule,
+        }
+        let settings: LearnerSettings = toml::from_str(&self.learner_settings).map_err(unreadable)?;
+        Ok(settings.client)
     }
 
     /// The text of the run's `config.toml`.
@@ -66,7 +81,7 @@ impl Experiment {
     /// Warns of each of the `unused` settings that the user chose.
     pub fn warn_of(&self, unused: &Unused) {
         let chosen = self.chosen_keys.clone().unwrap_or_else(|| self.keys_chosen_by_hand());
-        unused.warn_of(chosen.iter().map(String::as_str));
+        self.despite_plans(unused.clone()).warn_of(chosen.iter().map(String::as_str));
     }
 
     /// A program that fills in an experiment itself has chosen every key that it wrote in the learners' settings.
@@ -116,6 +131,11 @@ pub(crate) enum Consequence {
 }
 
 impl Change {
+    /// Whether fedclock has gained the setting since the run began, and it still has its value in `defaults`.
+    pub(crate) fn is_new_default(&self, defaults: &Table) -> bool {
+        self.then.is_none() && self.now.as_ref() == setting(defaults, &self.key)
+    }
+
     pub(crate) fn consequence(&self) -> Consequence {
         if MAY_CHANGE.iter().any(|free| is_within(&self.key, free)) {
             return Consequence::Harmless;

@@ -1,11 +1,11 @@
 //! What runs and replays both do before their first round: give each client a device, and build the round engine.
 
 use crate::checkpoint::sampler_state;
-use crate::engine::{self, Engine};
+use crate::engine::{Engine, World};
 use crate::experiment::Experiment;
-use fedclock_base::{Error, Input, Result, digest};
+use fedclock_base::{Error, Input, Invalid, Result, digest};
 use fedclock_profiles::{Fleet, Profiles};
-use fedclock_protocol::Description;
+use fedclock_protocol::{Description, Findings};
 use fedclock_rundir::Record;
 use std::path::Path;
 
@@ -20,8 +20,6 @@ pub(crate) enum SamplerStart<'a> {
 /// An experiment that is ready for round 1. Nothing has been written yet.
 pub(crate) struct Setup {
     pub(crate) engine: Engine,
-    /// The clients' devices.
-    pub(crate) fleet: Fleet,
     /// What the manifest is to say. The caller adds what it knows of the learners.
     pub(crate) record: Record,
 }
@@ -30,15 +28,17 @@ impl Setup {
     pub(crate) fn new(
         experiment: &Experiment,
         description: &Description,
+        findings: &Findings,
         profiles: Profiles,
         sampler_start: SamplerStart,
     ) -> Result<Self> {
         let mut inputs = [&description.inputs, profiles.inputs()].concat();
         let parameters = description.weights.len();
-        let fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), parameters);
-        let clients = engine::clients(description, &fleet)?;
-        let client_ids = description.client_ids.as_deref().unwrap_or_default();
-        let mut engine = Engine::new(experiment, clients, client_ids, fleet.availability().clone())?;
+        let mut fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), parameters);
+        fit_to_model_and_data(&mut fleet, experiment, description, findings)?;
+        let availability = fleet.availability().clone();
+        let world = World::new(experiment, description, fleet, findings.batch_limit)?;
+        let mut engine = Engine::new(experiment, world, availability)?;
         inputs.extend_from_slice(engine.sampler_inputs());
 
         if let Some(donor) = experiment.sampler.init() {
@@ -53,10 +53,39 @@ impl Setup {
         record.name = experiment.name.clone();
         record.seed = experiment.seed;
         record.parameters = parameters;
-        record.model_kbit = fleet.model_kbit();
+        record.model_kbit = engine.world().fleet.model_kbit();
         record.inputs = inputs;
-        Ok(Self { engine, fleet, record })
+        Ok(Self { engine, record })
     }
+}
+
+/// Applies `profiles.reference_mflop` and `profiles.correlation`.
+fn fit_to_model_and_data(
+    fleet: &mut Fleet,
+    experiment: &Experiment,
+    description: &Description,
+    findings: &Findings,
+) -> Result<()> {
+    let unanswered = |key| Invalid::new(key, "needs more than a description of the data; use `fedclock::replay`");
+    if experiment.profiles.needs_model_cost() {
+        let forward_mflop = findings.forward_mflop.ok_or_else(|| unanswered("profiles.reference_mflop"))?;
+        tracing::info!("the model's forward pass costs {forward_mflop} MFLOP for each sample");
+        fleet.scale_to_model(forward_mflop);
+    }
+    if experiment.profiles.needs_labels() {
+        if findings.mean_labels.len() != description.work.len() {
+            return Err(unanswered("profiles.correlation").into());
+        }
+        // A client that is never sampled keeps its device, so that the correlation holds among those that are.
+        let label_if_eligible = |(&label, &work): (&f32, &u32)| if work > 0 { label } else { f32::NAN };
+        let labels: Vec<f32> =
+            findings.mean_labels.iter().zip(description.work.iter()).map(label_if_eligible).collect();
+        let mut work: Vec<u32> = description.work.iter().copied().filter(|&work| work > 0).collect();
+        work.sort_unstable();
+        let median_work = work.get(work.len() / 2).copied().unwrap_or(0);
+        fleet.correlate(&labels, median_work)?;
+    }
+    Ok(())
 }
 
 /// Gives the engine's sampler the state that it had in the run in `donor`. Returns that state as an input.

@@ -1,20 +1,22 @@
 //! What goes into each row of a run's CSV files. Rows are appended round by round, so a run's memory does not grow with
 //! its length.
 
-use crate::engine::{Ending, Launch, Round};
+use crate::engine::{Ending, Engine, Launch, Round, World};
 use crate::pool::Beat;
 use crate::progress::{Tally, Timing};
 use fedclock_base::{ClientId, Result};
-use fedclock_profiles::Fleet;
 use fedclock_protocol::Description;
 use fedclock_rundir::files::{CLIENTS, LEARNERS, PARTICIPATION, ROUNDS, SAMPLER, TIMING};
 use fedclock_rundir::{Marks, RunDir, Table};
-use fedclock_sampler::{Client, Outcome};
+use fedclock_sampler::Outcome;
 use std::fmt::{self, Display};
 
 const CLIENTS_HEADER: &str = "client,size,label_divergence,computation,communication,duration,flipped";
+/// The columns that follow those, if any device has a rate for each direction.
+const RATES_HEADER: &str = "dl_kbps,ul_kbps";
 const ROUNDS_HEADER: &str = "round,clock,duration,sampled,aggregated,stale,pruned,dropped,train_loss";
-const PARTICIPATION_HEADER: &str = "round,client,start,finish,outcome,staleness,utility";
+const PARTICIPATION_HEADER: &str =
+    "round,client,start,finish,outcome,staleness,utility,steps,download_s,compute_s,upload_s,kbit_down,kbit_up";
 const TIMING_HEADER: &str = "round,wall_s,schedule_s,train_s,step_s,write_s,eval_s";
 const LEARNERS_HEADER: &str =
     "wall_s,round,learner,host,device,jobs_per_s,samples_per_s,cpu_percent,memory_mib,gpu_percent,gpu_memory_mib";
@@ -48,18 +50,22 @@ fn id(ids: Option<&[String]>, client: ClientId) -> impl Display {
 }
 
 /// Writes the whole of `clients.csv`.
-pub(crate) fn write_clients(dir: &RunDir, description: &Description, clients: &[Client], fleet: &Fleet) -> Result<()> {
-    let mut table = open(dir, CLIENTS, CLIENTS_HEADER, &Marks::default())?;
-    for (client, info) in (0..).map(ClientId).zip(clients) {
-        let device = fleet.capacity(client);
+pub(crate) fn write_clients(dir: &RunDir, description: &Description, world: &World) -> Result<()> {
+    let has_rates = world.fleet.has_separate_rates();
+    let header = if has_rates { format!("{CLIENTS_HEADER},{RATES_HEADER}") } else { CLIENTS_HEADER.to_owned() };
+    let mut table = open(dir, CLIENTS, &header, &Marks::default())?;
+    for (client, info) in (0..).map(ClientId).zip(&world.clients) {
+        let device = world.fleet.capacity(client);
         table.row(&[
             &id(description.client_ids.as_deref(), client),
             &info.size,
             &optional(description.divergence.get(client.index()).filter(|divergence| !divergence.is_nan())),
             &device.computation,
             &device.communication,
-            &if info.eligible() { info.duration.to_string() } else { String::new() },
+            &fmt::from_fn(|f| if info.eligible() { info.duration.fmt(f) } else { Ok(()) }),
             &u8::from(description.flipped.binary_search(&client.0).is_ok()),
+            &device.download_kbps,
+            &device.upload_kbps,
         ])?;
     }
     table.flush()
@@ -72,21 +78,20 @@ pub(crate) struct ResultTables {
     /// Only a policy that has gauges gets this table.
     sampler: Option<SamplerTable>,
     client_ids: Option<Vec<String>>,
+    /// The size of the model, which is also that of an update.
+    model_kbit: f64,
 }
 
 impl ResultTables {
-    /// Opens each table at its place in `marks`. `gauges` are the sampler's own figures, which name its columns.
-    pub(crate) fn open(
-        dir: &RunDir,
-        client_ids: Option<Vec<String>>,
-        gauges: &[(&'static str, f64)],
-        marks: &Marks,
-    ) -> Result<Self> {
+    /// Opens each table at its place in `marks`.
+    pub(crate) fn open(dir: &RunDir, client_ids: Option<Vec<String>>, engine: &Engine, marks: &Marks) -> Result<Self> {
+        let gauges = &engine.gauges();
         Ok(Self {
             sampler: if gauges.is_empty() { None } else { Some(SamplerTable::open(dir, gauges, marks)?) },
             rounds: open(dir, ROUNDS, ROUNDS_HEADER, marks)?,
             participation: open(dir, PARTICIPATION, PARTICIPATION_HEADER, marks)?,
             client_ids,
+            model_kbit: engine.world().fleet.model_kbit(),
         })
     }
 
@@ -127,11 +132,22 @@ impl ResultTables {
     }
 
     fn write_ending(&mut self, ending: &Ending, staleness: Option<u32>) -> Result<()> {
-        let Launch { round, client, start, finish, .. } = &ending.launch;
-        let client = &id(self.client_ids.as_deref(), *client);
-        let outcome = &ending.outcome.name();
-        let utility = &optional(ending.utility);
-        self.participation.row(&[round, client, start, finish, outcome, &optional(staleness), utility])
+        let launch = &ending.launch;
+        self.participation.row(&[
+            &launch.round,
+            &id(self.client_ids.as_deref(), launch.client),
+            &launch.start,
+            &launch.finish,
+            &ending.outcome.name(),
+            &optional(staleness),
+            &optional(ending.utility),
+            &launch.work.steps,
+            &launch.phases.download,
+            &launch.phases.compute,
+            &launch.phases.upload,
+            &self.model_kbit,
+            &self.model_kbit,
+        ])
     }
 }
 

@@ -16,7 +16,7 @@ pub use error::{Error, Invalid, Result};
 pub use ids::ClientId;
 pub use input::Input;
 pub use random::{Purpose, Rng, stream};
-pub use time::VirtualTime;
+pub use time::{Phases, VirtualTime};
 pub use unused::Unused;
 
 // These are public only for fedclock's other crates.

@@ -22,6 +22,8 @@ pub enum Purpose {
     StandIn = 13,
     Flips = 14,
     HoldOut = 15,
+    Jitter = 16,
+    Dealing = 17,
 }
 
 /// The stream for one seed, purpose and key, such as `[round, 0]` or `[client, launch]`.

@@ -64,6 +64,29 @@ impl fmt::Display for VirtualTime {
     }
 }
 
+/// How long each of the three parts of a launch takes. They follow each other in the order of the fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Phases {
+    /// Fetching the model.
+    pub download: VirtualTime,
+    /// Training it.
+    pub compute: VirtualTime,
+    /// Sending the update.
+    pub upload: VirtualTime,
+}
+
+impl Phases {
+    pub fn new(download: VirtualTime, compute: VirtualTime, upload: VirtualTime) -> Self {
+        Self { download, compute, upload }
+    }
+
+    /// The duration of the whole launch.
+    pub fn total(self) -> VirtualTime {
+        self.download + self.compute + self.upload
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

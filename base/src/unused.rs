@@ -31,6 +31,11 @@ impl Unused {
         }
     }
 
+    /// Takes back the entries of `keys`, which may have an effect after all.
+    pub fn withdraw(&mut self, keys: &[&str]) {
+        self.0.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -45,6 +45,12 @@ impl Availability {
         self.devices.push((period.micros(), first as u32, self.edges.len() as u32));
     }
 
+    /// The same devices after a new deal, in which each client gets the device of its entry in `former_owners`.
+    pub(crate) fn dealt(&self, former_owners: &[ClientId]) -> Self {
+        let device_of = |owner: &ClientId| self.devices[owner.index() % self.devices.len()];
+        Self { devices: former_owners.iter().map(device_of).collect(), edges: self.edges.clone() }
+    }
+
     /// The part of its period that each device is online.
     pub(crate) fn shares(&self) -> impl Iterator<Item = f64> {
         self.devices.iter().map(|&(period, first, last)| {

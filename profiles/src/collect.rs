@@ -1,8 +1,7 @@
 //! Gathers a file's rows or entries into devices. The rules here hold for every layout.
 
-use crate::Capacity;
 use crate::availability::Schedule;
-use crate::capacity::BOTH_WAYS;
+use crate::capacity::{RATES_UNUSED, Speeds};
 use crate::entry::{Entry, Form};
 use crate::file::{Device, Devices};
 use crate::totals::{self, Totals};
@@ -121,18 +120,17 @@ impl Collector {
             None => Err("`computation` is missing, as is every other speed or time. A table needs a row for each \
                          client, and named columns; in pandas, rename the columns, or save the transposed table"
                 .into()),
-            Some(Form::Capacity) => {
-                if entry.has_unused_links() {
-                    self.note(BOTH_WAYS);
-                }
-                self.add_capacity(id.clone(), place, entry.capacity()?)
-            }
+            Some(Form::Capacity) => self.add_speeds(id.clone(), place, &entry.speeds()?),
             Some(Form::Interval) => self.add_interval(id, place, entry.interval()?),
             Some(Form::Lists) => self.add_lists(id, place, entry),
         }
     }
 
-    pub(crate) fn add_capacity(&mut self, id: IdKey, place: u64, profile: Capacity) -> Result<(), String> {
+    pub(crate) fn add_speeds(&mut self, id: IdKey, place: u64, speeds: &Speeds) -> Result<(), String> {
+        let profile = speeds.capacity()?;
+        if speeds.has_unused_rate(&profile) {
+            self.note(RATES_UNUSED);
+        }
         self.totals.saw_device(&id);
         self.devices.capacities.push(Device { id, place, profile });
         self.devices.check_limits()

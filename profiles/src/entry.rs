@@ -1,8 +1,7 @@
 //! What a file says of one device, or of one of its intervals, and the names that it says it under.
 
-use crate::Capacity;
 use crate::availability::Schedule;
-use crate::capacity::{self, COMMUNICATION, COMPUTATION, DOWN, UP};
+use crate::capacity::{COMMUNICATION, COMPUTATION, DOWN, Speeds, UP};
 use crate::cells::{Id, Loose, Number, Times};
 use crate::document::{Any, at};
 use fedclock_base::IdKey;
@@ -124,18 +123,9 @@ impl Entry {
         self.active.as_ref().is_some_and(|times| !times.is_list) || self.form() == Some(Form::Interval)
     }
 
-    pub(crate) fn has_unused_links(&self) -> bool {
-        self.communication.is_some() && self.down.or(self.up).is_some()
-    }
-
-    pub(crate) fn capacity(self) -> Result<Capacity, String> {
-        let computation = needed(self.computation, COMPUTATION)?;
-        match self.communication {
-            None if self.down.or(self.up).is_some() => {
-                Capacity::new(computation, capacity::both_ways(needed(self.down, DOWN)?, needed(self.up, UP)?)?)
-            }
-            communication => Capacity::new(computation, needed(communication, COMMUNICATION)?),
-        }
+    pub(crate) fn speeds(self) -> Result<Speeds, String> {
+        let Self { communication, down, up, .. } = self;
+        Ok(Speeds { computation: needed(self.computation, COMPUTATION)?, communication, down, up })
     }
 
     /// Also counts the intervals that were cut. FedScale looks at the time modulo the period, so it never sees the

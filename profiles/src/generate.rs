@@ -20,9 +20,9 @@ const COMMUNICATION_KBPS: &[(f64, f64)] = &[
 pub(crate) fn capacities(seed: u64, clients: usize) -> Vec<Capacity> {
     let mut rng = stream(seed, Purpose::Capacity, [0, 0]);
     (0..clients)
-        .map(|_| Capacity {
-            computation: draw(COMPUTATION_MS, &mut rng),
-            communication: draw(COMMUNICATION_KBPS, &mut rng),
+        .map(|_| {
+            let computation = draw(COMPUTATION_MS, &mut rng);
+            Capacity::symmetric(computation, draw(COMMUNICATION_KBPS, &mut rng))
         })
         .collect()
 }

@@ -6,9 +6,11 @@ mod availability;
 mod capacity;
 mod cells;
 mod collect;
+mod correlation;
 mod document;
 mod entry;
 mod file;
+mod fleet;
 mod frame;
 mod generate;
 mod keyed;
@@ -20,13 +22,13 @@ mod transposed;
 pub use availability::{Availability, Presence};
 pub use capacity::Capacity;
 pub use file::ProfileFile;
+pub use fleet::Fleet;
 pub use summary::{Online, Percentiles, Summary};
 
-use fedclock_base::{ClientId, Error, Input, Invalid, Result, VirtualTime, check};
+use fedclock_base::{Error, Input, Invalid, Result, check};
 use file::Kind;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// The value of `capacity` or `availability` that asks for the generator.
 const GENERATED: &str = "generated";
@@ -42,6 +44,12 @@ pub struct ProfilesConfig {
     clock_factor: f64,
     model_kbit: Option<f64>,
     formula: Formula,
+    /// The deviation of the logarithm of the factors by which a launch's times differ from the profile's.
+    jitter: f64,
+    /// The rank correlation between a client's mean label and its device's slowness.
+    correlation: f64,
+    /// The forward cost of the model that `computation` was measured on.
+    reference_mflop: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +67,9 @@ impl Default for ProfilesConfig {
             clock_factor: 1.0,
             model_kbit: None,
             formula: Formula::FedScale,
+            jitter: 0.0,
+            correlation: 0.0,
+            reference_mflop: None,
         }
     }
 }
@@ -66,7 +77,20 @@ impl Default for ProfilesConfig {
 impl ProfilesConfig {
     pub fn validate(&self) -> Result<(), Invalid> {
         check::positive("profiles.clock_factor", self.clock_factor)?;
+        check::between("profiles.jitter", self.jitter, 0.0, 5.0)?;
+        check::between("profiles.correlation", self.correlation, -1.0, 1.0)?;
+        check::positive("profiles.reference_mflop", self.reference_mflop.unwrap_or(1.0))?;
         self.model_kbit.map_or(Ok(()), |kbit| check::not_negative("profiles.model_kbit", kbit))
+    }
+
+    /// Whether the fleet needs [`Fleet::correlate`].
+    pub fn needs_labels(&self) -> bool {
+        self.correlation != 0.0
+    }
+
+    /// Whether the fleet needs [`Fleet::scale_to_model`].
+    pub fn needs_model_cost(&self) -> bool {
+        self.reference_mflop.is_some()
     }
 
     /// The settings that name files, by key.
@@ -127,83 +151,17 @@ impl Profiles {
         &self.inputs
     }
 
-    /// Gives a device to each of `clients` clients, who exchange a model of `parameters` floats.
+    /// How many devices the capacity file has, if there is one.
+    #[doc(hidden)]
+    pub fn devices_in_file(&self) -> Option<usize> {
+        self.capacities.as_ref().map(Vec::len)
+    }
+
+    /// Gives a device to each of `clients` clients, who exchange a model of `parameters` floats. The settings that
+    /// depend on the model and the data wait for [`Fleet::scale_to_model`] and [`Fleet::correlate`].
     pub fn into_fleet(self, seed: u64, clients: usize, parameters: usize) -> Fleet {
-        Fleet {
-            capacities: self.capacities.unwrap_or_else(|| generate::capacities(seed, clients)),
-            availability: self.availability.unwrap_or_else(|| generate::availability(seed, clients)).into(),
-            model_kbit: self.config.model_kbit.unwrap_or(parameters as f64 * 32.0 / 1000.0),
-            config: self.config,
-        }
-    }
-}
-
-/// A device for every client. The i-th client has the i-th profile, wrapping round.
-pub struct Fleet {
-    config: ProfilesConfig,
-    capacities: Vec<Capacity>,
-    availability: Arc<Availability>,
-    model_kbit: f64,
-}
-
-impl Fleet {
-    pub fn capacity(&self, client: ClientId) -> Capacity {
-        self.capacities[client.index() % self.capacities.len()]
-    }
-
-    pub fn model_kbit(&self) -> f64 {
-        self.model_kbit
-    }
-
-    pub fn availability(&self) -> &Arc<Availability> {
-        &self.availability
-    }
-
-    /// How long `client` takes to fetch the model, process `samples` and send its update: at least a microsecond.
-    pub fn duration(&self, client: ClientId, samples: u32) -> Result<VirtualTime> {
-        let Capacity { computation, communication } = self.capacity(client);
-        let passes = 3.0 * f64::from(samples);
-        let seconds = self.config.clock_factor
-            * match self.config.formula {
-                Formula::FedScale => passes * computation / 1000.0 + 2.0 * self.model_kbit / communication,
-                Formula::Oort => passes / computation + self.model_kbit / communication,
-            };
-        if seconds > VirtualTime::LIMIT_S {
-            return Err(Error::Input(format!(
-                "a device with computation {computation:?} and communication {communication:?} would take {seconds:e} s \
-                 a round, and the limit is {:e} s; check the units in [profiles] and {}",
-                VirtualTime::LIMIT_S,
-                self.config.capacity.display(),
-            )));
-        }
-        Ok(VirtualTime::from_seconds(seconds).max(VirtualTime::from_micros(1)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn fleet(settings: &str, parameters: usize) -> Fleet {
-        let capacities = [(40.0, 8000.0), (150.0, 1000.0)];
-        let capacities = capacities.map(|(computation, communication)| Capacity { computation, communication });
-        let config = toml::from_str(settings).unwrap();
-        Profiles { config, capacities: Some(capacities.into()), availability: None, inputs: vec![] }
-            .into_fleet(0, 5, parameters)
-    }
-
-    #[test]
-    fn durations_follow_both_formulas() {
-        let seconds = |settings, client| fleet(settings, 250_000).duration(ClientId(client), 100).unwrap().seconds();
-        // 250,000 parameters are 8,000 kbit: 3 × 100 × 0.04 + 2 × 1.
-        assert_eq!(seconds("", 0), 14.0);
-        // Client 3 wraps round to the second device: 2.5 × (45 + 2 × 0.5).
-        assert_eq!(seconds("clock_factor = 2.5\nmodel_kbit = 500", 3), 115.0);
-        assert_eq!(seconds("formula = 'oort'", 0), 8.5);
-    }
-
-    #[test]
-    fn a_duration_past_the_limit_is_refused() {
-        assert!(fleet("clock_factor = 1e300", 1).duration(ClientId(0), 1).unwrap_err().to_string().contains("limit"));
+        let capacities = self.capacities.unwrap_or_else(|| generate::capacities(seed, clients));
+        let availability = self.availability.unwrap_or_else(|| generate::availability(seed, clients));
+        Fleet::new(self.config, seed, capacities, availability, parameters)
     }
 }

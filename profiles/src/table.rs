@@ -1,12 +1,12 @@
 //! Profiles as CSV: `client,computation,communication`; `client,start,end,period` with one row an interval; or
 //! FedScale's `active,inactive,finish_time` with lists in the cells.
 
-use crate::capacity::{self, BOTH_WAYS, COMMUNICATION, COMPUTATION, DOWN, UP};
+use crate::capacity::{COMMUNICATION, COMPUTATION, DOWN, Speeds, UP};
 use crate::cells::{ARRAYS_TO_LISTS, Times};
 use crate::collect::{Collector, IDS_FROM_INDEX, Unit};
 use crate::entry::{Entry, Field, Form, LISTS, TIMES};
 use crate::file::{self, Device, Devices, Kind};
-use crate::{Capacity, transposed};
+use crate::transposed;
 use fedclock_base::{IdKey, VirtualTime};
 use fedclock_formats::table::{Row, Table};
 use std::io::{self, Write};
@@ -106,24 +106,22 @@ fn read_capacities(text: &str, collector: &mut Collector) -> Result<(), String> 
     let table = Table::new(text, &[&[COMPUTATION], &[COMMUNICATION, DOWN, UP]])?;
     let mut ids = Ids::of(&table, collector)?;
     let computation = table.column(&[COMPUTATION])?;
-    let (link, up) = match table.find(&[COMMUNICATION])? {
-        Some(link) => {
-            if table.find(&[DOWN, UP])?.is_some() {
-                collector.note(BOTH_WAYS);
-            }
-            (link, None)
-        }
-        None => (table.column(&[DOWN])?, Some(table.column(&[UP])?)),
+    let shared = table.find(&[COMMUNICATION])?;
+    let (down, up) = match shared {
+        Some(_) => (table.find(&[DOWN])?, table.find(&[UP])?),
+        None => (Some(table.column(&[DOWN])?), Some(table.column(&[UP])?)),
     };
     table.for_each_row(|row| {
         let Some(id) = ids.next(row, collector)? else { return Ok(()) };
-        let (computation, link) = (row.number(computation)?, row.number(link)?);
-        let communication = match up {
-            Some(up) => capacity::both_ways(link, row.number(up)?).map_err(on(row))?,
-            None => link,
+        let computation = row.number(computation)?;
+        let communication = shared.map(|column| row.number(column)).transpose()?;
+        let separate_rate = |column: Option<usize>| match column.map(|column| row.number(column)) {
+            // Beside `communication`, the separate rates need not be there.
+            Some(Err(_)) if communication.is_some() => Ok(None),
+            rate => rate.transpose(),
         };
-        let profile = Capacity::new(computation, communication).map_err(on(row))?;
-        collector.add_capacity(id, row.line(), profile)
+        let speeds = Speeds { computation, communication, down: separate_rate(down)?, up: separate_rate(up)? };
+        collector.add_speeds(id, row.line(), &speeds).map_err(on(row))
     })
 }
 
@@ -168,13 +166,21 @@ pub(crate) fn write(devices: &Devices, out: impl Write) -> io::Result<()> {
         id => id.to_string(),
     };
     let mut csv = csv::Writer::from_writer(out);
-    if devices.schedules.is_empty() {
-        csv.write_record([ID[0], COMPUTATION, COMMUNICATION])?;
-    } else {
+    let has_separate_rates = devices.capacities.iter().any(|device| device.profile.has_separate_rates());
+    if !devices.schedules.is_empty() {
         csv.write_record([ID[0]].iter().chain(&TIMES))?;
+    } else if has_separate_rates {
+        csv.write_record([ID[0], COMPUTATION, COMMUNICATION, DOWN, UP])?;
+    } else {
+        csv.write_record([ID[0], COMPUTATION, COMMUNICATION])?;
     }
     for Device { id, profile, .. } in &devices.capacities {
-        csv.serialize((cell(id), profile.computation, profile.communication))?;
+        let common = (cell(id), profile.computation, profile.communication);
+        if has_separate_rates {
+            csv.serialize((common, profile.download_kbps, profile.upload_kbps))?;
+        } else {
+            csv.serialize(common)?;
+        }
     }
     for Device { id, profile, .. } in &devices.schedules {
         let (id, period) = (cell(id), profile.period.seconds().to_string());

@@ -10,8 +10,8 @@ mod wire;
 mod work;
 
 pub use messages::{
-    Constant, Description, Findings, Hello, Job, Load, Order, Questions, Report, Summary, TensorInfo, ToAggregator,
-    ToLearner, Measured,
+    Constant, Description, Findings, Hello, Job, Load, Measured, Order, Questions, Report, Summary, TensorInfo,
+    ToAggregator, ToLearner,
 };
 pub use packed::Packed;
 pub use token::{Side, TOKEN_VARIABLE, Token, nonce};

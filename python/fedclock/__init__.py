@@ -4,29 +4,17 @@
 tables of a run or a comparison.
 """
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from ._errors import Error, InputError, RunError
+from ._launches import Feedback, Plan
 from ._tables import Tables, load
 
 if TYPE_CHECKING:
     from ._commands import compare, replay, resume, run
 
 __version__ = "0.1.1"
-__all__ = ["Error", "Feedback", "InputError", "RunError", "Tables", "compare", "load", "replay", "resume", "run"]
-
-
-class Feedback(NamedTuple):
-    """How one launch ended, as a policy's `observe` hears it."""
-
-    client: int
-    outcome: Literal["aggregated", "pruned", "dropped", "diverged"]
-    utility: float | None
-    """With noise. A pruned client gets the round's mean, and one that dropped or diverged none."""
-    loss: float | None
-    """The mean training loss of an aggregated client."""
-    staleness: int
-    """Rounds between the launch and this outcome."""
+__all__ = ["Error", "Feedback", "InputError", "Plan", "RunError", "Tables", "compare", "load", "replay", "resume", "run"]
 
 
 def __getattr__(name: str) -> object:

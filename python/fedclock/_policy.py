@@ -1,7 +1,7 @@
 """The worker that holds the user's sampling policy."""
 
+import inspect
 import io
-import operator
 import pickle
 from collections import deque
 from types import CellType, FunctionType
@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from . import Feedback
 from ._channel import Message
+from ._launches import Feedback
+from ._selection import SelectionReader
 from ._user import Hook, Refusal, seed_globals
 
 MUTABLE = (dict, list, set, deque, np.ndarray)
@@ -19,17 +20,20 @@ MUTABLE = (dict, list, set, deque, np.ndarray)
 class PolicyWorker:
     """Each public method answers the request of its name."""
 
-    def start(self, hook: Message, seed: int, sizes: bytes, work: bytes, durations: bytes, names: list[str]) -> Message:
+    def start(
+        self, hook: Message, seed: int, counts: dict[str, bytes], times: dict[str, bytes], names: list[str]
+    ) -> Message:
         self._hook = Hook(**hook)
         self._bits = np.random.PCG64()
         self._rng = np.random.Generator(self._bits)
         self._reseed(seed)
-        counts = {"sizes": np.frombuffer(sizes, "<u4"), "work": np.frombuffer(work, "<u4")}
-        self._utilities = np.full(len(counts["sizes"]), np.nan)
+        self._names = names
+        numbers = {name: np.frombuffer(values, "<u4").astype(np.int64) for name, values in counts.items()}
+        self._times = {name: np.frombuffer(values, "<f8").copy() for name, values in times.items()}
+        self._utilities = np.full(len(numbers["sizes"]), np.nan)
         # What the policy is lent. A checkpoint holds these by name, so a restored policy sees the live ones.
         self._lent: dict[str, object] = {
-            **{name: _read_only(values.astype(np.int64)) for name, values in counts.items()},
-            "durations": np.frombuffer(durations, "<f8"),
+            **{name: _read_only(values) for name, values in (numbers | self._times).items()},
             "utilities": _read_only(self._utilities),
             "names": _read_only(np.array(names, object) if names else np.arange(len(self._utilities))),
             "rng": self._rng,
@@ -37,19 +41,21 @@ class PolicyWorker:
         self._policy = self._hook.call({name: _giving(value) for name, value in self._lent.items()})
         self._by_name = self._lent | self._hook.definitions()
         if not callable(getattr(self._policy, "select", None)):
-            raise Refusal(f"{self._hook} has no method select(round, count, available)")
+            raise Refusal(f"{self._hook} has no method select(round, count, available, clock)")
         # Better to hear now that it cannot be saved than at the first checkpoint.
         self.save()
         return {"type": "started", "files": self._hook.files()}
 
-    def select(self, seed: int, round: int, count: int, available: bytes) -> Message:
+    def select(self, seed: int, round: int, count: int, available: bytes, clock: float) -> Message:
         self._reseed(seed)
-        picks = self._policy.select(round, count, np.frombuffer(available, "<u4").astype(np.int64))
-        try:
-            each = iter(picks)
-        except TypeError:
-            raise Refusal(f"{self._hook}: select returned {picks!r:.80}, not a list of clients") from None
-        return {"type": "selected", "clients": np.array([self._client(pick) for pick in each], "<i8").tobytes()}
+        clients = np.frombuffer(available, "<u4").astype(np.int64)
+        returned = _with_clock(self._policy.select, (round, count, clients), clock)
+        return SelectionReader(str(self._hook), round, self._names).read(returned)
+
+    def revise(self, times: dict[str, bytes]) -> Message:
+        for name, values in times.items():
+            self._times[name][:] = np.frombuffer(values, "<f8")
+        return {"type": "done"}
 
     def observe(self, seed: int, feedback: list[Message]) -> Message:
         self._reseed(seed)
@@ -113,14 +119,18 @@ class PolicyWorker:
         np.random.PCG64.__init__(self._bits, seed)
         seed_globals(seed)
 
-    def _client(self, pick: Any) -> int:
-        if not isinstance(pick, bool | np.bool_) and hasattr(pick, "__index__") and not np.ndim(pick):
-            client = operator.index(pick)
-            if abs(client) < 2**63:
-                return client
-        raise Refusal(
-            f"{self._hook}: select returned {pick!r:.80} as a client; return whole numbers out of `available`"
-        )
+
+def _with_clock(select: Any, arguments: tuple[object, ...], clock: float) -> object:
+    """Calls `select`, and gives it the clock if it has a parameter of that name or needs a fourth argument."""
+    signature = inspect.signature(select)
+    parameter = signature.parameters.get("clock")
+    if parameter is not None and parameter.kind != parameter.POSITIONAL_ONLY:
+        return select(*arguments, clock=clock)
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        arguments += (clock,)
+    return select(*arguments)
 
 
 def _giving(value: object) -> Any:

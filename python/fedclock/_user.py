@@ -65,7 +65,7 @@ class Hook:
         except TypeError as cause:
             advice = f"It may take {', '.join(offers)}, and what {self.section}.args gives"
             if self.section == "sampler" and "available" in signature.parameters:
-                advice = "A policy is a class with a method select(self, round, count, available)"
+                advice = "A policy is a class with a method select(self, round, count, available, clock)"
             raise Refusal(f"cannot call {self}: {cause}. {advice}") from None
         return target(**arguments)
 

@@ -10,7 +10,9 @@ use serde::de::DeserializeOwned;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const HEADER: &[u8] = b"fedclock checkpoint 1\n";
+const HEADER: &[u8] = b"fedclock checkpoint 2\n";
+/// Format 2 only adds fields, so one reader serves both.
+const FORMER_HEADER: &[u8] = b"fedclock checkpoint 1\n";
 const PREFIX: &str = "checkpoint-";
 
 /// A run's checkpoints, which are numbered in the order of writing.
@@ -101,7 +103,7 @@ fn without_checksum(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 fn decode<T: DeserializeOwned>(path: &Path, body: &[u8]) -> Result<T> {
-    let map =
-        body.strip_prefix(HEADER).ok_or_else(|| Error::in_file(path, "a newer fedclock wrote this checkpoint"))?;
+    let map = body.strip_prefix(HEADER).or(body.strip_prefix(FORMER_HEADER));
+    let map = map.ok_or_else(|| Error::in_file(path, "a newer fedclock wrote this checkpoint"))?;
     rmp_serde::from_slice(map).map_err(|cause| Error::in_file(path, cause))
 }

@@ -67,28 +67,34 @@ pub struct Table {
     name: &'static str,
     path: PathBuf,
     writer: csv::Writer<MarkingWriter<File>>,
+    /// How many columns the file has.
+    width: usize,
     /// Room to format a cell in, which saves an allocation for each.
     cell: String,
 }
 
 impl Table {
     /// Goes on from the table's mark, if it has one in `marks` that still fits. Otherwise it starts anew with `header`.
+    ///
+    /// A table that an older fedclock began keeps its columns, which are the first ones of `header`.
     pub fn open(dir: &RunDir, name: &'static str, header: &[&str], marks: &Marks) -> Result<Self> {
         let path = dir.path().join(name);
         let mark = marks.0.get(name).copied().filter(|mark| mark.fits(&path)).unwrap_or_default();
         let file = open_cut_to(&path, mark.bytes).map_err(|cause| Error::writing(&path, cause))?;
         let mut writer = csv::Writer::from_writer(MarkingWriter { inner: file, mark });
-        if mark.bytes == 0 {
-            writer.write_record(header).map_err(|cause| Error::writing(&path, cause))?;
-        }
-        let mut table = Self { name, path, writer, cell: String::new() };
+        let width = match mark.bytes {
+            0 => writer.write_record(header).map(|()| header.len()),
+            _ => csv::Reader::from_path(&path).and_then(|mut reader| Ok(reader.headers()?.len())),
+        };
+        let width = width.map_err(|cause| Error::writing(&path, cause))?;
+        let mut table = Self { name, path, writer, width, cell: String::new() };
         table.flush()?;
         Ok(table)
     }
 
-    /// Adds a row. Readers may not see it until the next [`Self::flush`].
+    /// Adds a row, without the cells that the file has no column for. Readers may not see it until the next [`Self::flush`].
     pub fn row(&mut self, cells: &[&dyn Display]) -> Result<()> {
-        for cell in cells {
+        for cell in cells.iter().take(self.width) {
             self.cell.clear();
             write!(self.cell, "{cell}").expect("writing to a string cannot fail");
             self.writer.write_field(&self.cell).map_err(|cause| Error::writing(&self.path, cause))?;

@@ -1,5 +1,6 @@
 //! FedCS: as many clients out of a random pool as fit a deadline.
 
+use crate::client::eligible_durations;
 use crate::{Client, ClientId, Request, Rng, Sampler, VirtualTime, draw};
 use fedclock_base::{Invalid, check};
 use serde::{Deserialize, Serialize};
@@ -20,28 +21,37 @@ impl FedCsConfig {
 }
 
 pub(crate) struct FedCs {
-    pool: Option<usize>,
+    config: FedCsConfig,
     deadline: VirtualTime,
     durations: Vec<VirtualTime>,
+    are_durations_estimates: bool,
 }
 
 impl FedCs {
     pub(crate) fn new(config: &FedCsConfig, clients: &[Client]) -> Self {
-        let mut eligible: Vec<_> =
-            clients.iter().filter(|client| client.eligible()).map(|client| client.duration).collect();
+        let mut eligible = eligible_durations(clients);
         let middle = eligible.len() / 2;
         let deadline = config.deadline_s.map_or(*eligible.select_nth_unstable(middle).1, VirtualTime::from_seconds);
-        Self { pool: config.pool, deadline, durations: clients.iter().map(|client| client.duration).collect() }
+        let durations = clients.iter().map(|client| client.duration).collect();
+        Self { config: config.clone(), deadline, durations, are_durations_estimates: false }
     }
 }
 
 impl Sampler for FedCs {
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
-        let mut pool = draw::uniform(request.available, self.pool.unwrap_or(2 * request.count), rng);
+        let mut pool = draw::uniform(request.available, self.config.pool.unwrap_or(2 * request.count), rng);
+        // Ties go to the earlier client. But all unheard clients share one estimate, so those stay as they were drawn.
+        if !self.are_durations_estimates {
+            pool.sort_unstable();
+        }
         // Clients work side by side, so the one that lengthens the round least is the fastest that is left.
-        pool.sort_unstable_by_key(|&client| (self.durations[client.index()], client));
+        pool.sort_by_key(|&client| self.durations[client.index()]);
         let fitting = pool.partition_point(|client| self.durations[client.index()] <= self.deadline);
         pool.truncate(fitting.max(1).min(request.count));
         pool
+    }
+
+    fn revise(&mut self, clients: &[Client]) {
+        *self = Self { are_durations_estimates: true, ..Self::new(&self.config, clients) };
     }
 }

@@ -17,6 +17,11 @@ const POLICIES: &[&str] = &[
     "policy = 'fedcs'",
     "policy = 'refl'",
     "policy = 'pisces'",
+    "policy = 'pyramid'",
+    "policy = 'tifl'",
+    "policy = 'tifl'\ntifl = { tiers = 2, interval = 1, credits = [0, 3] }",
+    "policy = 'sticky'",
+    "policy = 'sticky'\nsticky = { group = 3, share = 0.33 }",
 ];
 
 proptest! {
@@ -46,7 +51,7 @@ proptest! {
             prop_assert_eq!(picked.iter().collect::<BTreeSet<_>>().len(), picked.len());
             prop_assert!(picked.iter().all(|client| available.contains(client)));
             let full = count.min(available.len());
-            let excludes = ["blacklist", "fedcs", "refl"].iter().any(|word| settings.contains(word));
+            let excludes = ["blacklist", "fedcs", "refl", "tifl"].iter().any(|word| settings.contains(word));
             let fewest = if excludes { full.min(1) } else { full };
             prop_assert!((fewest..=full).contains(&picked.len()));
 

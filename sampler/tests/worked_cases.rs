@@ -139,3 +139,95 @@ fn a_floor_never_raises_the_share_of_exploration() {
         }
     }
 }
+
+#[test]
+fn pyramid_fills_the_round_with_steps_up_to_ten_times_the_usual() {
+    // Each takes five steps and 2 s of transfers. With four participants the round takes 52 s, as client 3 does.
+    let clients = [1, 10, 30, 50, 70].map(|compute| {
+        let mut client =
+            Client::new(100, 50, seconds(0)).with_phases(Phases::new(seconds(1), seconds(compute), seconds(1)));
+        client.batch_size = 10;
+        client
+    });
+    let all = [0, 1, 2, 3, 4].map(ClientId);
+    let steps = |deadline| {
+        let mut sampler = toml::from_str::<SamplerConfig>("policy = 'pyramid'").unwrap().build(&clients);
+        let mut request = Request::new(1, 5, &all, true);
+        request.participants = 4;
+        request.deadline = deadline;
+        let mut assignments = sampler.plan(&request, &mut rng(0)).assignments;
+        assignments.sort_by_key(|assignment| assignment.client);
+        assignments.iter().map(|assignment| assignment.steps.unwrap()).collect::<Vec<_>>()
+    };
+    // 50 s of compute hold 250 steps of 0.2 s, 25 of 2 s and 8 of 6 s.
+    assert_eq!(steps(VirtualTime::NEVER), [50, 25, 8, 5, 5]);
+    assert_eq!(steps(seconds(21)), [50, 9, 5, 5, 5]);
+}
+
+/// Six clients in three tiers: 5 and 2, 0 and 3, and 4 and 1.
+fn three_tiers(settings: &str) -> (Box<dyn Sampler>, Vec<ClientId>) {
+    build(&format!("policy = 'tifl'\n[tifl]\ntiers = 3\n{settings}"), &[30, 60, 20, 40, 50, 10].map(|s| (5, s)))
+}
+
+#[test]
+fn tifl_draws_one_tier_and_favours_those_with_a_high_loss() {
+    let (mut sampler, all) = three_tiers("interval = 2");
+    let shares = |sampler: &mut dyn Sampler| {
+        let cohorts: Vec<_> = (0..6000).map(|seed| pick(sampler, Request::new(1, 4, &all, true), seed)).collect();
+        let counts = [[2, 5], [0, 3], [1, 4]].map(|tier| cohorts.iter().filter(|cohort| **cohort == tier).count());
+        assert_eq!(counts.iter().sum::<usize>(), 6000);
+        counts.map(|count| (count + 500) / 1000)
+    };
+    let losses =
+        [(5, 1.0), (2, 2.0), (0, 1.4), (4, 3.0)].map(|(client, loss)| heard(client, 1.0, 0).with_loss(Some(loss)));
+    sampler.observe(1, &losses);
+    assert_eq!(shares(&mut *sampler), [2, 2, 2]);
+    // The tiers' losses are 1.5, 1.4 and 3, so their chances become 2, 1 and 3 in 6.
+    sampler.observe(2, &[]);
+    assert_eq!(shares(&mut *sampler), [2, 1, 3]);
+}
+
+#[test]
+fn tifl_keeps_to_its_credits_until_all_are_spent() {
+    let (mut sampler, all) = three_tiers("credits = [4, 1, 0]");
+    let mut cohorts: Vec<_> = (0..5).map(|seed| pick(&mut *sampler, Request::new(1, 2, &all, true), seed)).collect();
+    cohorts.sort();
+    assert_eq!(cohorts, [[0, 3], [2, 5], [2, 5], [2, 5], [2, 5]]);
+    assert_eq!(pick(&mut *sampler, Request::new(6, 2, &all, true), 0).len(), 2);
+}
+
+#[test]
+fn sticky_keeps_most_of_its_group_and_its_weights_undo_that() {
+    // Of 100 clients the group has 20. It gives 4 of a cohort of 5, with a chance of 1/5 each, and the others have a
+    // chance of 1/80. Against the uniform 1/20, a client of 8 samples then counts 2 or 32.
+    let (mut sampler, all) = build("policy = 'sticky'", &[(8, 1); 100]);
+    let mut total_weights = [0.0; 100];
+    let mut last_cohort = Vec::new();
+    let mut repeats = 0;
+    for seed in 0..20_000 {
+        let plan = sampler.plan(&Request::new(1, 5, &all, true), &mut rng(seed));
+        let weights: Vec<f64> = plan.assignments.iter().map(|assignment| assignment.weight.unwrap()).collect();
+        assert_eq!(weights, [2.0, 2.0, 2.0, 2.0, 32.0]);
+        for (client, weight) in plan.clients().into_iter().zip(weights) {
+            total_weights[client.index()] += weight;
+            repeats += usize::from(last_cohort.contains(&client));
+        }
+        last_cohort = plan.clients();
+    }
+    // All five of a cohort are in the next round's group, so one of them is drawn again on average.
+    assert!((19_500..20_500).contains(&repeats), "{repeats}");
+    // Uniform sampling gives each client 20,000 × 8 / 20.
+    assert!(total_weights.iter().all(|total| (total / 8000.0 - 1.0).abs() < 0.25), "{total_weights:?}");
+}
+
+#[test]
+fn poisson_takes_each_available_client_by_its_share_of_all_eligible_ones() {
+    // 10 of 200 is a chance of 0.05. Of 100 available clients that takes 5, with a variance of 4.75.
+    let (mut sampler, all) = build("policy = 'poisson'", &[(5, 1); 200]);
+    let mut request = Request::new(1, 13, &all[..100], true);
+    request.participants = 10;
+    let counts: Vec<f64> = (0..5000).map(|seed| pick(&mut *sampler, request, seed).len() as f64).collect();
+    let mean = counts.iter().sum::<f64>() / 5000.0;
+    let variance = counts.iter().map(|count| (count - mean).powi(2)).sum::<f64>() / 5000.0;
+    assert!((mean - 5.0).abs() < 0.1 && (variance - 4.75).abs() < 0.3, "{mean} {variance}");
+}

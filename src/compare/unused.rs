@@ -4,6 +4,7 @@ use super::grid::{Grid, Variant};
 use crate::run::check_not_cancelled;
 use fedclock_aggregator::unused_in_evaluation;
 use fedclock_base::{Result, Unused, is_within};
+use fedclock_protocol::Questions;
 use std::collections::{BTreeMap, BTreeSet};
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +25,7 @@ pub(super) fn ask_the_data(grid: &mut Grid, cancel: &CancellationToken) -> Resul
         check_not_cancelled(cancel)?;
         let settings = &variant.experiment.learner_settings;
         let unused = answers.entry(settings.clone()).or_insert_with(|| unused_once_loaded(settings)).clone();
+        let unused = variant.experiment.despite_plans(unused);
         seen_in_effect.extend(in_doubt.into_iter().filter(|key| unused.reason(key).is_none()));
         grid.variants[place].choices.unused.merge(unused);
     }
@@ -39,7 +41,9 @@ fn keys_that_the_data_decides(variant: &Variant) -> Vec<String> {
 
 fn unused_once_loaded(learner_settings: &str) -> Unused {
     // Data that does not load fails its own runs, which then say why.
-    let Ok((description, findings)) = fedclock_learner::examine(learner_settings) else { return Unused::default() };
+    let Ok((description, findings)) = fedclock_learner::examine(learner_settings, Questions::default()) else {
+        return Unused::default();
+    };
     let mut unused = unused_in_evaluation(&description, &findings);
     unused.merge(findings.unused);
     unused

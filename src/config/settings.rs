@@ -108,8 +108,9 @@ impl Settings {
 
     /// The settings that have no effect, as far as that is known before the data is loaded.
     pub(super) fn unused(&self) -> Unused {
-        let mut unused = self.for_learners().unused();
-        unused.merge(self.for_aggregator().unused());
+        let experiment = self.for_aggregator();
+        let mut unused = experiment.despite_plans(self.for_learners().unused());
+        unused.merge(experiment.unused());
         unused
     }
 

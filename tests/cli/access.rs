@@ -28,7 +28,7 @@ fn relay(sandbox: &Sandbox, address: &str, mut tamper: impl FnMut(ToAggregator) 
     std::thread::spawn(move || std::io::copy(&mut from, &mut to));
     while let Some(message) = tamper(receive(&mut down)) {
         send(&mut up, &message);
-        if matches!(message, ToAggregator::Trained { sum, .. } if sum.is_empty()) {
+        if matches!(message, ToAggregator::TrainedOrders { sum, .. } if sum.is_empty()) {
             return learner;
         }
     }
@@ -53,13 +53,13 @@ fn garbage_silence_and_bad_updates_cost_only_their_connections() {
 
     let mut rounds = 0;
     let _dies = relay(&sandbox, &address, |message| {
-        rounds += usize::from(matches!(message, ToAggregator::Trained { .. }));
+        rounds += usize::from(matches!(message, ToAggregator::TrainedOrders { .. }));
         (rounds < 3).then_some(message)
     });
     aggregator.wait_for("lost the learner");
     let _garbles = relay(&sandbox, &address, |message| match message {
-        ToAggregator::Trained { reports, busy_s, .. } => {
-            Some(ToAggregator::Trained { sum: Packed(vec![]), reports, busy_s })
+        ToAggregator::TrainedOrders { measured, busy_s, .. } => {
+            Some(ToAggregator::TrainedOrders { sum: Packed(vec![]), measured, busy_s })
         }
         other => Some(other),
     });

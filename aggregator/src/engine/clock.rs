@@ -1,9 +1,9 @@
 //! Runs the virtual clock through one round: who starts, and in which order work ends.
 
 use super::config::Late;
-use super::{Ending, Engine, Launch};
-use fedclock_base::{ClientId, Error, Purpose, VirtualTime, stream};
-use fedclock_sampler::{Outcome, Request};
+use super::{Cohort, Ending, Engine, Launch};
+use fedclock_base::{ClientId, Error, VirtualTime};
+use fedclock_sampler::{Assignment, Outcome};
 
 /// An asynchronous step fails once this many launches for each concurrent client have come to nothing.
 const FUTILE_LAUNCHES: usize = 1000;
@@ -16,17 +16,19 @@ pub(super) enum Halt {
 }
 
 impl Engine {
-    fn fail(&self, problem: impl std::fmt::Display) -> Halt {
+    pub(super) fn fail(&self, problem: impl std::fmt::Display) -> Halt {
         Halt::Failed(Error::Run(format!("round {}: {problem}", self.round)))
     }
 
     /// A round of bounded staleness: one launch, then arrivals until it can close.
     pub(super) fn run_round(&mut self) -> Result<(), Halt> {
         self.launch_cohort()?;
-        let deadline = self.config.deadline_s.map_or(VirtualTime::NEVER, |s| self.now + VirtualTime::from_seconds(s));
+        let plan = &self.cohort.plan;
+        let deadline = self.now + self.config.deadline().min(plan.deadline.unwrap_or(VirtualTime::NEVER));
+        let wanted = plan.wait_for.unwrap_or(self.config.participants);
         let bound = self.round.saturating_sub(self.config.staleness());
         let mut overdue = self.flights.values().filter(|(launch, _)| launch.round <= bound).count();
-        while (self.open.arrived.len() < self.config.participants || self.config.late == Late::Wait && overdue > 0)
+        while (self.open.arrived.len() < wanted || self.config.late == Late::Wait && overdue > 0)
             && let Some(end) = self.next_end()
         {
             if end > deadline {
@@ -36,7 +38,7 @@ impl Engine {
             overdue -= usize::from(self.land()?.round <= bound);
         }
         for (_, (launch, _)) in self.flights.extract_if(.., |_, (launch, _)| launch.round <= bound) {
-            let finish = launch.start + self.clients[launch.client.index()].duration;
+            let finish = launch.start + launch.phases.total();
             self.open.discarded.push(Ending::without_result(Launch { finish, ..launch }, Outcome::Pruned));
             self.roster.set_busy(launch.client, false);
         }
@@ -49,8 +51,9 @@ impl Engine {
         while self.open.arrived.len() < self.config.participants {
             if self.flights.len() < concurrency {
                 self.roster.advance(self.now);
-                let picked = self.sample(concurrency - self.flights.len())?;
-                self.start(&picked);
+                for assignment in self.ask_policy(concurrency - self.flights.len())?.assignments {
+                    self.start(&assignment)?;
+                }
             }
             let newcomer =
                 if self.flights.len() < concurrency { self.roster.next_online() } else { VirtualTime::NEVER };
@@ -99,64 +102,53 @@ impl Engine {
 
     /// Starts the round's clients. If nobody can work now, the clock jumps until somebody can.
     fn launch_cohort(&mut self) -> Result<(), Halt> {
-        let (cohort, since) = &self.cohort;
-        let keep = !cohort.is_empty() && (self.config.fixed_clients || self.round - since < self.config.resample_every);
+        let is_due = !self.config.fixed_clients && self.round - self.cohort.round >= self.config.resample_every;
+        let is_new = is_due || self.cohort.plan.assignments.is_empty();
         loop {
             self.roster.advance(self.now);
-            if !keep {
-                self.cohort = (self.sample(self.config.cohort_size())?, self.round);
+            if is_new {
+                let plan = self.ask_policy(self.config.launches(self.flights.len()))?;
+                self.cohort = Cohort { plan, round: self.round };
             }
-            let cohort = self.cohort.0.iter().copied();
-            let first_back = cohort.clone().map(|client| self.roster.next_change(client)).min();
-            self.start(&cohort.filter(|&client| self.roster.is_available(client)).collect::<Vec<_>>());
-            if !self.flights.is_empty() {
+            let assignments = self.cohort.plan.assignments.clone();
+            let first_back = assignments.iter().map(|assignment| self.roster.next_change(assignment.client)).min();
+            for assignment in &assignments {
+                if self.roster.is_available(assignment.client) {
+                    self.start(assignment)?;
+                }
+            }
+            let is_empty_by_plan = assignments.is_empty() && self.cohort.plan.wait_for == Some(0);
+            if !self.flights.is_empty() || is_empty_by_plan {
                 return Ok(());
             }
             self.jump_to(first_back.unwrap_or_else(|| self.roster.next_online()))?;
         }
     }
 
-    fn start(&mut self, picked: &[ClientId]) {
-        for &client in picked {
-            let (arrival, offline) =
-                (self.now + self.clients[client.index()].duration, self.roster.next_change(client));
-            let number = self.launches[client.index()];
-            let launch = Launch { client, number, round: self.round, start: self.now, finish: arrival.min(offline) };
-            self.flights.insert((launch.finish, client), (launch, offline < arrival));
-            self.launches[client.index()] += 1;
-            self.roster.set_busy(client, true);
-        }
-        self.open.sampled += picked.len();
-    }
-
-    fn sample(&mut self, count: usize) -> Result<Vec<ClientId>, Halt> {
-        let (available, online_until) = self.roster.available();
-        if available.is_empty() {
-            return Ok(Vec::new());
-        }
-        let request = Request::new(self.head_start + self.round, count, available, self.flights.is_empty());
-        let request = request.at(self.now, self.last_duration, online_until).replacing(self.config.is_async());
-        // Each selection of a round has two streams: one for asking and one for picking.
-        let rng =
-            |part: u64| stream(self.seed, Purpose::Sampling, [self.round.into(), 2 * self.open.selections + part]);
-        let losses = std::mem::take(&mut self.open.losses);
-        if losses.is_empty() {
-            let asked = self.sampler.wants_losses(&request, &mut rng(1));
-            self.sampler.take_failure().map(Halt::Failed).map_or(Ok(()), Err)?;
-            if asked.iter().any(|client| available.binary_search(client).is_err()) {
-                return Err(self.fail("the sampler asked for the loss of an unavailable client"));
-            } else if !asked.is_empty() {
-                return Err(Halt::Asking(asked));
-            }
-        }
-        let mut picked = self.sampler.select(&request.with_losses(&losses), &mut rng(0));
-        self.sampler.take_failure().map(Halt::Failed).map_or(Ok(()), Err)?;
-        self.open.selections += 1;
-        picked.sort_unstable();
-        let in_number = (usize::from(request.must_pick)..=count).contains(&picked.len());
-        if !(in_number && picked.is_sorted_by(|a, b| a < b) && picked.iter().all(|&c| self.roster.is_available(c))) {
-            return Err(self.fail("the sampler picked too few, too many, repeated or unavailable clients"));
-        }
-        Ok(picked)
+    /// Launches an available client now.
+    fn start(&mut self, assignment: &Assignment) -> Result<(), Halt> {
+        let client = assignment.client;
+        let number = self.launches[client.index()];
+        let work = self.world.work(assignment);
+        let phases = self.world.fleet.actual(client, number, work.samples() as u32).map_err(|cause| {
+            Halt::Failed(Error::Input(format!("round {}, {}: {cause}", self.round, self.world.label(client))))
+        })?;
+        let arrival = self.now + phases.total();
+        let offline = self.roster.next_change(client);
+        let launch = Launch {
+            client,
+            number,
+            round: self.round,
+            start: self.now,
+            finish: arrival.min(offline),
+            work,
+            phases,
+            weight: self.world.weight(assignment),
+        };
+        self.flights.insert((launch.finish, client), (launch, offline < arrival));
+        self.launches[client.index()] += 1;
+        self.roster.set_busy(client, true);
+        self.open.sampled += 1;
+        Ok(())
     }
 }

@@ -9,12 +9,13 @@ pub struct RoundConfig {
     mode: Mode,
     pub(super) participants: usize,
     overcommit: f64,
+    launch: Launching,
     concurrency: Option<usize>,
     staleness: Option<u32>,
     pub(super) late: Late,
     pub(super) stale_exponent: f64,
     pub(super) divide_by: DivideBy,
-    pub(super) deadline_s: Option<f64>,
+    deadline_s: Option<f64>,
     pub(super) resample_every: u32,
     pub(super) fixed_clients: bool,
 }
@@ -24,6 +25,16 @@ pub struct RoundConfig {
 enum Mode {
     Rounds,
     Async,
+}
+
+/// How many clients a round launches while earlier work is still in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Launching {
+    /// A whole cohort.
+    Full,
+    /// As many as bring those in flight to a whole cohort.
+    TopUp,
 }
 
 /// What happens to work that is still running at the staleness bound.
@@ -41,12 +52,23 @@ pub(super) enum DivideBy {
     Discounted,
 }
 
+/// What decides how many clients a round launches, and how many it waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum RoundSize {
+    Configured,
+    /// The policy draws any number, and waits for them all.
+    Drawn,
+    /// The user's own policy, which may decide both.
+    Planned,
+}
+
 impl Default for RoundConfig {
     fn default() -> Self {
         Self {
             mode: Mode::Rounds,
             participants: 10,
             overcommit: 1.3,
+            launch: Launching::Full,
             concurrency: None,
             staleness: None,
             late: Late::Prune,
@@ -70,20 +92,32 @@ impl RoundConfig {
         check::between("round.resample_every", self.resample_every, 1, 1_000_000_000)
     }
 
-    pub(crate) fn unused(&self) -> Unused {
+    pub(crate) fn unused(&self, size: RoundSize) -> Unused {
         let mut unused = Unused::default();
         if self.is_async() {
-            let of_rounds =
-                ["round.overcommit", "round.late", "round.deadline_s", "round.resample_every", "round.fixed_clients"];
+            let of_rounds = [
+                "round.overcommit",
+                "round.launch",
+                "round.late",
+                "round.deadline_s",
+                "round.resample_every",
+                "round.fixed_clients",
+            ];
             unused.add(&of_rounds, "round.mode is \"async\"");
         } else {
             unused.add(&["round.concurrency"], "round.mode is \"rounds\"");
         }
         let of_stale_updates = ["round.stale_exponent", "round.divide_by"];
-        if !self.is_async() && self.cohort_size() == self.participants {
-            let reason = "a round launches no more clients than round.participants, and so waits for them all";
+        let why_all_are_awaited = match size {
+            RoundSize::Configured if !self.is_async() && self.cohort_size() == self.participants => {
+                Some("a round launches no more clients than round.participants, and so waits for them all")
+            }
+            RoundSize::Drawn => Some("a round of this policy waits for all its clients"),
+            _ => None,
+        };
+        if let Some(reason) = why_all_are_awaited {
             if self.deadline_s.is_none() {
-                unused.add(&["round.staleness", "round.late"], reason);
+                unused.add(&["round.staleness", "round.launch", "round.late"], reason);
                 unused.add(&of_stale_updates, reason);
             } else if self.staleness() == 0 {
                 unused.add(&["round.late"], reason);
@@ -91,12 +125,13 @@ impl RoundConfig {
         }
         if self.staleness() == 0 {
             unused.add(&of_stale_updates, "round.staleness is 0");
+            unused.add(&["round.launch"], "round.staleness is 0");
         }
         if self.stale_exponent == 0.0 {
             unused.add(&["round.divide_by"], "round.stale_exponent is 0");
         }
         if self.fixed_clients {
-            unused.add(&["round.resample_every"], "round.fixed_clients is true");
+            unused.add(&["round.resample_every", "round.launch"], "round.fixed_clients is true");
         }
         unused
     }
@@ -107,7 +142,7 @@ impl RoundConfig {
         self.concurrency = self.concurrency.or(self.is_async().then_some(self.concurrency()));
     }
 
-    pub(super) fn is_async(&self) -> bool {
+    pub(crate) fn is_async(&self) -> bool {
         self.mode == Mode::Async
     }
 
@@ -119,8 +154,30 @@ impl RoundConfig {
         self.concurrency.unwrap_or(2 * self.participants)
     }
 
-    /// How many clients a round launches. The small term rounds a half on paper, such as 50 × 1.15, up.
-    pub(super) fn cohort_size(&self) -> usize {
+    /// The longest that a round may take.
+    pub(super) fn deadline(&self) -> VirtualTime {
+        self.deadline_s.map_or(VirtualTime::NEVER, VirtualTime::from_seconds)
+    }
+
+    /// How many clients a round launches when so many are still `in_flight`.
+    pub(super) fn launches(&self, in_flight: usize) -> usize {
+        match self.launch {
+            Launching::Full => self.cohort_size(),
+            Launching::TopUp => self.cohort_size().saturating_sub(in_flight),
+        }
+    }
+
+    /// What to change when more work is launched than the rounds take in.
+    pub(super) fn remedy_for_pile_up(&self) -> &'static str {
+        match (self.mode, self.launch) {
+            (Mode::Async, _) => "lower round.concurrency",
+            (Mode::Rounds, Launching::Full) => "set round.launch = \"top-up\"",
+            (Mode::Rounds, Launching::TopUp) => "lower round.overcommit, or give the rounds a later deadline",
+        }
+    }
+
+    /// The size of a whole cohort. The small term rounds a half on paper, such as 50 × 1.15, up.
+    fn cohort_size(&self) -> usize {
         (self.participants as f64 * self.overcommit + 1e-7).round() as usize
     }
 }

@@ -6,23 +6,30 @@
 
 mod clock;
 mod config;
+mod observed;
+mod pile_up;
+mod policy;
 mod roster;
 mod state;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod world;
 
 pub use config::RoundConfig;
+pub(crate) use config::RoundSize;
 pub(crate) use state::{EngineState, SamplerState};
+pub(crate) use world::World;
 
 use crate::Experiment;
-use crate::optimizer::Weighting;
 use crate::progress::Tally;
 use clock::Halt;
 use config::DivideBy;
-use fedclock_base::{ClientId, Error, Purpose, Result, VirtualTime, stream};
-use fedclock_profiles::{Availability, Fleet};
-use fedclock_protocol::{Description, Report};
-use fedclock_sampler::{Client, Feedback, Outcome, Sampler};
+use fedclock_base::{ClientId, Error, Phases, Purpose, Result, VirtualTime, stream};
+use fedclock_profiles::Availability;
+use fedclock_protocol::{Measured, Work};
+use fedclock_sampler::{Outcome, Plan, Sampler};
+use observed::Observations;
+use pile_up::PileUp;
 use rand_distr::{Distribution, StandardNormal};
 use roster::Roster;
 use serde::{Deserialize, Serialize};
@@ -39,6 +46,15 @@ pub(crate) struct Launch {
     pub(crate) start: VirtualTime,
     /// When it arrives or would have arrived; for a dropped client, when it goes offline.
     pub(crate) finish: VirtualTime,
+    /// A checkpoint of format 1 lacks this field and those that follow.
+    #[serde(default)]
+    pub(crate) work: Work,
+    /// What each part takes if the launch runs to its end.
+    #[serde(default)]
+    pub(crate) phases: Phases,
+    /// What its update counts before any discount for staleness.
+    #[serde(default)]
+    weight: f64,
 }
 
 /// An accepted update, and what its delta counts in the round's sum.
@@ -56,6 +72,8 @@ pub(crate) struct Ending {
     /// What the sampler was told.
     pub(crate) utility: Option<f64>,
     loss: Option<f64>,
+    #[serde(default)]
+    update_norm: Option<f64>,
 }
 
 impl Launch {
@@ -67,8 +85,26 @@ impl Launch {
 
 impl Ending {
     pub(crate) fn without_result(launch: Launch, outcome: Outcome) -> Self {
-        Self { launch, outcome, utility: None, loss: None }
+        Self { launch, outcome, utility: None, loss: None, update_norm: None }
     }
+
+    fn aggregated(launch: Launch, measured: Measured) -> Self {
+        Self {
+            launch,
+            outcome: Outcome::Aggregated,
+            utility: Some(measured.report.utility),
+            loss: Some(measured.report.loss),
+            update_norm: Some(measured.update_norm),
+        }
+    }
+}
+
+/// The policy's latest plan, which later rounds may keep.
+#[derive(Default)]
+struct Cohort {
+    plan: Plan,
+    /// The round in which it was made.
+    round: u32,
 }
 
 /// The round that the clock is in.
@@ -136,14 +172,15 @@ impl Round {
 
 pub(crate) struct Engine {
     config: RoundConfig,
-    weighting: Weighting,
     noise: f64,
     seed: u64,
-    clients: Vec<Client>,
+    world: World,
     launches: Vec<u32>,
     roster: Roster,
     sampler: Box<dyn Sampler>,
     policy: String,
+    /// All that the policy knows of the devices. It is `None` if the policy sees their profiles.
+    observations: Option<Observations>,
     /// The rounds that the sampler saw in earlier runs. Its round numbers go on from them.
     head_start: u32,
     /// The round that is open, from 1.
@@ -153,24 +190,13 @@ pub(crate) struct Engine {
     last_duration: VirtualTime,
     /// Work in flight, in the order that it ends, with whether it ends by dropping out.
     flights: BTreeMap<(VirtualTime, ClientId), (Launch, bool)>,
-    /// The sampler's latest pick, and the round of it.
-    cohort: (Vec<ClientId>, u32),
-}
-
-/// Each described client with its time on its device.
-pub(crate) fn clients(description: &Description, fleet: &Fleet) -> Result<Vec<Client>> {
-    let client = |(id, (&size, &work))| Ok(Client::new(size, work, fleet.duration(ClientId(id), work)?));
-    (0..).zip(description.sizes.iter().zip(description.work.iter())).map(client).collect()
+    cohort: Cohort,
+    pile_up: PileUp,
 }
 
 impl Engine {
-    pub(crate) fn new(
-        experiment: &Experiment,
-        clients: Vec<Client>,
-        names: &[String],
-        availability: Arc<Availability>,
-    ) -> Result<Self> {
-        let mut eligible = (0..).zip(&clients).filter(|(_, client)| client.eligible());
+    pub(crate) fn new(experiment: &Experiment, world: World, availability: Arc<Availability>) -> Result<Self> {
+        let mut eligible = (0..).zip(&world.clients).filter(|(_, client)| client.eligible());
         let comes_online = |(id, _)| {
             let presence = availability.at(ClientId(id), VirtualTime::ZERO);
             presence.online || presence.until < VirtualTime::NEVER
@@ -178,31 +204,37 @@ impl Engine {
         if !eligible.any(comes_online) {
             return Err(Error::Input("no eligible client is ever online; check profiles.availability".into()));
         }
-        Ok(Self {
+        let observations = (!experiment.sampler.knows_profiles()).then(Observations::default);
+        let estimates = observations.as_ref().map(|nothing_yet| nothing_yet.estimates(&world.clients));
+        let known_clients = estimates.as_ref().unwrap_or(&world.clients);
+        let mut engine = Self {
             config: experiment.round.clone(),
-            weighting: experiment.server.weighting,
             noise: experiment.sampler.noise(),
             seed: experiment.seed,
-            launches: vec![0; clients.len()],
-            roster: Roster::new(&clients, availability),
+            launches: vec![0; world.clients.len()],
+            roster: Roster::new(&world.clients, availability),
             sampler: match &experiment.own_policy {
-                Some(policy) => (policy.build)(&clients),
-                None => experiment.sampler.start(&clients, names, experiment.seed)?,
+                Some(policy) => (policy.build)(known_clients),
+                None => experiment.sampler.start(known_clients, &world.names, experiment.seed)?,
             },
             policy: experiment.policy_name().to_owned(),
+            observations,
             head_start: 0,
             round: 1,
             open: Open::default(),
             last_duration: VirtualTime::ZERO,
             now: VirtualTime::ZERO,
             flights: BTreeMap::new(),
-            cohort: (Vec::new(), 0),
-            clients,
-        })
+            cohort: Cohort::default(),
+            pile_up: PileUp::default(),
+            world,
+        };
+        engine.revise_estimates()?;
+        Ok(engine)
     }
 
-    pub(crate) fn clients(&self) -> &[Client] {
-        &self.clients
+    pub(crate) fn world(&self) -> &World {
+        &self.world
     }
 
     pub(crate) fn sampler_inputs(&self) -> &[fedclock_base::Input] {
@@ -242,7 +274,7 @@ impl Engine {
         arrived.sort_unstable_by_key(Launch::order);
         let update = |launch: Launch| {
             let discount = libm::pow((1 + self.round - launch.round).into(), -self.config.stale_exponent);
-            Update { launch, weight: (self.weight(launch.client) * discount) as f32 }
+            Update { launch, weight: (launch.weight * discount) as f32 }
         };
         Ok(Step::Train(Scheduled { updates: arrived.into_iter().map(update).collect(), opened, sampled, discarded }))
     }
@@ -252,30 +284,24 @@ impl Engine {
         self.open.losses = clients.into_iter().zip(losses).collect();
     }
 
-    /// A client's weight before any discount for staleness.
-    fn weight(&self, client: ClientId) -> f64 {
-        match self.weighting {
-            Weighting::Samples => self.clients[client.index()].size.into(),
-            Weighting::Even => 1.0,
-        }
-    }
-
-    /// Closes the round with one report for each of its updates, `None` where it diverged, and tells the sampler.
-    pub(crate) fn settle(&mut self, scheduled: Scheduled, reports: &[Option<Report>]) -> Result<Round> {
+    /// Closes the round with what each of its updates measured, `None` where it diverged, and tells the sampler.
+    pub(crate) fn settle(&mut self, scheduled: Scheduled, measured: &[Option<Measured>]) -> Result<Round> {
         let Scheduled { updates, opened, sampled, discarded: mut endings } = scheduled;
-        assert_eq!(updates.len(), reports.len());
+        assert_eq!(updates.len(), measured.len());
         let mut divisor = 0.0;
         let mut loss = 0.0;
         let mut samples = 0.0;
-        for (&Update { launch, weight }, report) in updates.iter().zip(reports) {
-            let outcome = if report.is_some() { Outcome::Aggregated } else { Outcome::Diverged };
-            endings.push(Ending { launch, outcome, utility: report.map(|r| r.utility), loss: report.map(|r| r.loss) });
-            let Some(report) = report else { continue };
-            let work = f64::from(self.clients[launch.client.index()].work);
-            loss += work * report.loss;
+        for (&Update { launch, weight }, &measured) in updates.iter().zip(measured) {
+            let Some(measured) = measured else {
+                endings.push(Ending::without_result(launch, Outcome::Diverged));
+                continue;
+            };
+            endings.push(Ending::aggregated(launch, measured));
+            let work = launch.work.samples() as f64;
+            loss += work * measured.report.loss;
             samples += work;
             divisor += match self.config.divide_by {
-                DivideBy::Weights => self.weight(launch.client),
+                DivideBy::Weights => launch.weight,
                 DivideBy::Discounted => weight.into(),
             };
         }
@@ -284,16 +310,17 @@ impl Engine {
         let mean = mean_utility(&endings);
         endings.iter_mut().filter(|ending| ending.outcome == Outcome::Pruned).for_each(|ending| ending.utility = mean);
 
-        let feedback = endings.iter().map(|e| {
-            Feedback::new(e.launch.client, e.outcome, e.utility, self.round - e.launch.round).with_loss(e.loss)
-        });
-        self.sampler.observe(self.head_start + self.round, &feedback.collect::<Vec<_>>());
-        self.sampler.take_failure().map_or(Ok(()), Err)?;
+        self.tell_policy(&endings)?;
         let train_loss = (samples > 0.0).then(|| loss / samples);
         let number = self.round;
         self.round = number + 1;
         self.last_duration = self.now - opened;
-        Ok(Round { number, clock: self.now, duration: self.last_duration, sampled, endings, divisor, train_loss })
+        let round =
+            Round { number, clock: self.now, duration: self.last_duration, sampled, endings, divisor, train_loss };
+        if let Some(warning) = self.pile_up.count(&round, &self.config) {
+            tracing::warn!("{warning}");
+        }
+        Ok(round)
     }
 
     fn add_noise(&self, endings: &mut [Ending]) {

@@ -11,8 +11,8 @@ pub use members::Learners;
 use crate::evaluation::{Measures, Scores};
 use fedclock_base::{ClientId, Error, Result};
 use fedclock_protocol::{
-    Description, EVALUATION_BATCH, Findings, Frame, Job, MAX_METRICS, Packed, Report, SumTree, Summary, ToAggregator,
-    ToLearner, encode,
+    Description, EVALUATION_BATCH, Findings, Frame, MAX_METRICS, Measured, Order, Packed, Questions, SumTree, Summary,
+    ToAggregator, ToLearner, encode,
 };
 use members::Members;
 use std::collections::BTreeMap;
@@ -50,8 +50,6 @@ pub(crate) struct Pool {
     members: Members,
     /// The live model versions, encoded.
     versions: BTreeMap<u32, Frame>,
-    /// The samples that each client processes, for the learners' throughput.
-    work: Vec<u32>,
     traffic: Traffic,
 }
 
@@ -60,7 +58,6 @@ impl Pool {
         Ok(Self {
             members: Members::start(learners, settings)?,
             versions: BTreeMap::new(),
-            work: Vec::new(),
             traffic: Traffic::default(),
         })
     }
@@ -83,7 +80,7 @@ impl Pool {
     }
 
     /// Waits for learners, and asks them about the data and the initial model.
-    pub(crate) async fn survey(&mut self) -> Result<Survey> {
+    pub(crate) async fn survey(&mut self, questions: Questions) -> Result<Survey> {
         let summary = self.members.gather().await?;
         let description_in = |reply| match reply {
             ToAggregator::Described(description) if fits(&description, &summary) => Some(*description),
@@ -94,15 +91,14 @@ impl Pool {
             ToAggregator::Examined(findings) => Some(findings),
             _ => None,
         };
-        let findings = self.ask_one(|| ToLearner::Examine, findings_in).await?;
-        self.work.clone_from(&description.work.0);
+        let findings = self.ask_one(|| ToLearner::Examine(questions), findings_in).await?;
         Ok(Survey { summary, description, findings })
     }
 
     /// Puts a question that any learner can answer. `answer_in` takes the answer out of a reply, if the reply is one.
     async fn ask_one<T>(
         &mut self,
-        question: fn() -> ToLearner,
+        question: impl Fn() -> ToLearner,
         answer_in: impl Fn(ToAggregator) -> Option<T>,
     ) -> Result<T> {
         let mut answer = None;
@@ -144,24 +140,26 @@ impl Pool {
         *self.versions.range(..round).next_back().expect("a version lives as long as work that started from it").0
     }
 
-    /// Σ weight × delta over `jobs`, empty if there are none, and each job's report.
-    pub(crate) async fn train(&mut self, jobs: &[Job]) -> Result<(Vec<f32>, Vec<Option<Report>>)> {
+    /// Σ weight × delta over `orders`, empty if there are none, and what each order measured.
+    pub(crate) async fn train(&mut self, orders: &[Order]) -> Result<(Vec<f32>, Vec<Option<Measured>>)> {
         let parameters = self.members.summary.as_ref().map_or(0, |summary| summary.parameters as usize);
-        let mut tree = SumTree::new(jobs.len());
+        let mut tree = SumTree::new(orders.len());
         let mut total = None;
-        let mut all = vec![None; jobs.len()];
-        let sane = |report: &Report| report.loss.is_finite() && (0.0..f64::INFINITY).contains(&report.utility);
+        let mut all = vec![None; orders.len()];
         let accept = |block: Range<usize>, reply| match reply {
-            ToAggregator::Trained { sum, reports, .. }
-                if sum.len() == parameters && reports.len() == block.len() && reports.iter().flatten().all(sane) =>
+            ToAggregator::TrainedOrders { sum, measured, .. }
+                if sum.len() == parameters
+                    && measured.len() == block.len()
+                    && measured.iter().flatten().all(is_sane) =>
             {
-                all[block.clone()].copy_from_slice(&reports);
+                all[block.clone()].copy_from_slice(&measured);
                 total = tree.add_vector(block, sum.0);
                 true
             }
             _ => false,
         };
-        self.scatter(jobs.len(), 1, |block| ToLearner::Train { jobs: jobs[block].to_vec() }, accept).await?;
+        let request = |block: Range<usize>| ToLearner::TrainOrders { orders: orders[block].to_vec() };
+        self.scatter(orders.len(), 1, request, accept).await?;
         Ok((total.unwrap_or_default(), all))
     }
 
@@ -213,6 +211,13 @@ impl Pool {
         self.scatter(clients.len(), 1, request, accept).await?;
         Ok(all)
     }
+}
+
+fn is_sane(measured: &Measured) -> bool {
+    let sizes = 0.0..f64::INFINITY;
+    measured.report.loss.is_finite()
+        && sizes.contains(&measured.report.utility)
+        && sizes.contains(&measured.update_norm)
 }
 
 fn fits(description: &Description, summary: &Summary) -> bool {

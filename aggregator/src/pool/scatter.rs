@@ -100,7 +100,7 @@ impl Pool {
             match errands.remove(&id).filter(|errand| owed.contains_key(&errand.block.start)) {
                 Some(Errand { block, work, since }) => {
                     member.done = [0, 1].map(|index| member.done[index] + work[index]);
-                    if let ToAggregator::Trained { busy_s, .. } = message {
+                    if let ToAggregator::TrainedOrders { busy_s, .. } = message {
                         self.traffic.pushes_s.push(((at - since).as_secs_f64() - busy_s).max(0.0));
                     }
                     if accept(block.clone(), message) {
@@ -120,8 +120,8 @@ impl Pool {
     /// Sends `request`, after the model versions that it needs. Returns the jobs and samples that it trains.
     fn send(&mut self, id: LearnerId, request: &ToLearner) -> [u64; 2] {
         let member = self.members.ready.get_mut(&id).expect("requests go to members");
-        let (versions, jobs): (BTreeSet<u32>, &[_]) = match request {
-            ToLearner::Train { jobs } => (jobs.iter().map(|job| job.version).collect(), jobs),
+        let (versions, orders): (BTreeSet<u32>, &[_]) = match request {
+            ToLearner::TrainOrders { orders } => (orders.iter().map(|order| order.job.version).collect(), orders),
             ToLearner::Evaluate { version, .. } | ToLearner::Probe { version, .. } => ([*version].into(), &[]),
             _ => Default::default(),
         };
@@ -132,6 +132,6 @@ impl Pool {
             let _ = member.outbox.send(frame);
         }
         member.busy = true;
-        [jobs.len() as u64, jobs.iter().map(|job| u64::from(self.work[job.client as usize])).sum()]
+        [orders.len() as u64, orders.iter().map(|order| order.work.samples()).sum()]
     }
 }

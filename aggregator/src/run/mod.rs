@@ -66,7 +66,7 @@ async fn drive(
     let mut pool = Pool::start(learners, &experiment.learner_settings)?;
 
     let play = async {
-        let Some(survey) = cancel.run_until_cancelled(pool.survey()).await else {
+        let Some(survey) = cancel.run_until_cancelled(pool.survey(experiment.questions())).await else {
             return Err(Error::Run("interrupted before the run began".into()));
         };
         let survey = survey?;

@@ -1,7 +1,7 @@
 //! Keeps the files of a run up to date while it is played, and completes them when it ends.
 
 use crate::checkpoint::Checkpoint;
-use crate::engine::Launch;
+use crate::engine::{Engine, Launch};
 use crate::evaluation::best;
 use crate::model::Model;
 use crate::pool::Beat;
@@ -37,16 +37,16 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    /// Opens the tables, each at its place in `marks`. `gauges` are the sampler's own figures.
+    /// Opens the tables, each at its place in `marks`.
     pub(super) fn open(
         folder: Folder,
         history: History,
         client_ids: Option<Vec<String>>,
-        gauges: &[(&'static str, f64)],
+        engine: &Engine,
         marks: &Marks,
     ) -> Result<Self> {
         Ok(Self {
-            tables: ResultTables::open(&folder.dir, client_ids, gauges, marks)?,
+            tables: ResultTables::open(&folder.dir, client_ids, engine, marks)?,
             wall_tables: WallTables::open(&folder.dir, marks)?,
             folder,
             history,

@@ -4,7 +4,7 @@ use super::state::{Phase, Run, Symptom, TimingRow};
 use crate::engine::{Scheduled, Step, Update};
 use crate::progress::{Conclusion, Event, Stop, Timing};
 use fedclock_base::Result;
-use fedclock_protocol::{Job, Report};
+use fedclock_protocol::{Job, Measured, Order};
 use fedclock_rundir::Evaluation;
 use std::time::{Duration, Instant};
 
@@ -103,9 +103,9 @@ impl Run<'_> {
                     self.state.phase = Phase::Ready;
                 }
                 Phase::Waiting(Step::Train(scheduled)) => {
-                    let jobs: Vec<Job> = scheduled.updates.iter().map(|update| self.job_for(update)).collect();
+                    let orders: Vec<Order> = scheduled.updates.iter().map(|update| self.order_for(update)).collect();
                     let schedule_s = stopwatch.lap_s();
-                    let (sum, reports) = self.pool.train(&jobs).await?;
+                    let (sum, reports) = self.pool.train(&orders).await?;
                     let timing = Timing { schedule_s, train_s: stopwatch.lap_s(), ..Timing::default() };
                     let Phase::Waiting(Step::Train(scheduled)) =
                         std::mem::replace(&mut self.state.phase, Phase::Changing)
@@ -122,9 +122,10 @@ impl Run<'_> {
         }
     }
 
-    fn job_for(&self, &Update { launch, weight }: &Update) -> Job {
+    fn order_for(&self, &Update { launch, weight }: &Update) -> Order {
         let version = self.pool.version_for(launch.round);
-        Job { client: launch.client.0, launch: launch.number, round: launch.round, version, weight }
+        let job = Job { client: launch.client.0, launch: launch.number, round: launch.round, version, weight };
+        Order::new(job, launch.work)
     }
 
     /// Takes a round's results into the engine, the model and the tables, and returns the phase that follows.
@@ -134,7 +135,7 @@ impl Run<'_> {
         &mut self,
         scheduled: Scheduled,
         sum: &[f32],
-        reports: &[Option<Report>],
+        reports: &[Option<Measured>],
         mut timing: Timing,
     ) -> Result<Phase> {
         let state = &mut self.state;
@@ -151,7 +152,7 @@ impl Run<'_> {
                 next_phase = Phase::Diverged(Symptom::ModelNotFinite);
             }
             self.pool.publish(round.number, state.engine.oldest_useful_launch(), &state.model.weights);
-        } else if !reports.is_empty() {
+        } else if !reports.is_empty() && reports.iter().all(Option::is_none) {
             next_phase = Phase::Diverged(Symptom::NoFiniteUpdate);
         }
         timing.step_s = stopwatch.lap_s();

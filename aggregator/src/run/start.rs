@@ -38,7 +38,7 @@ pub(super) fn start<'a>(
     let Survey { summary, description, findings } = survey;
     let measures = Measures::new(&description, &findings);
     let mut unused = unused_in_evaluation(&description, &findings);
-    unused.merge(findings.unused);
+    unused.merge(experiment.despite_plans(findings.unused.clone()));
     experiment.warn_of(&unused);
     check_target(experiment, &measures, &origin)?;
 
@@ -46,7 +46,7 @@ pub(super) fn start<'a>(
         Origin::New(_) => SamplerStart::FromConfig,
         Origin::Stored(stored) => stored.sampler_start(),
     };
-    let Setup { mut engine, fleet, mut record } = Setup::new(experiment, &description, profiles, sampler_start)?;
+    let Setup { mut engine, mut record } = Setup::new(experiment, &description, &findings, profiles, sampler_start)?;
     record.device = summary.device;
     record.learners = pool.learners();
     record.unused_settings = unused;
@@ -61,13 +61,13 @@ pub(super) fn start<'a>(
         Origin::Stored(stored) => reopen(*stored, experiment, &description, manifest, &mut engine)?,
     };
     write_opening_files(&mut folder, &config, checkpoint.as_ref())?;
-    write_clients(&folder.dir, &description, engine.clients(), &fleet)?;
+    write_clients(&folder.dir, &description, engine.world())?;
 
     let history = History { labels: history_labels(experiment, &description), points: Vec::new() };
     let Description { weights, tensors, constants, test_clients, client_ids, .. } = description;
     let no_marks = Marks::default();
     let marks = checkpoint.as_ref().map_or(&no_marks, |checkpoint| &checkpoint.marks);
-    let recorder = Recorder::open(folder, history, client_ids, &engine.gauges(), marks)?;
+    let recorder = Recorder::open(folder, history, client_ids, &engine, marks)?;
     let state = State::new(experiment, engine, Model { weights: Arc::new(weights), tensors, constants });
     let test_clients = if experiment.eval.per_client { test_clients.0 } else { Vec::new() };
 

@@ -117,12 +117,15 @@ impl Run<'_> {
     /// Restores the progress, the model, the optimiser and the history. The engine and the tables were restored
     /// earlier, because those steps can fail.
     pub(super) fn restore(&mut self, checkpoint: Checkpoint) {
-        let Checkpoint { round, clocks, tally, timing, pending, versions, moments, mut history, .. } = checkpoint;
+        let Checkpoint { round, clocks, tally, timing, mut pending, versions, moments, mut history, .. } = checkpoint;
         // A run is evaluated at its end. If that was out of turn, a longer run would not have had the evaluation.
         history.pop_if(|last| !last.evaluation.round.is_multiple_of(self.experiment.eval.every));
         self.recorder.history.restore(history, self.evaluator.measures.has_top_1());
 
         let state = &mut self.state;
+        if let Some(step) = &mut pending {
+            state.engine.upgrade(step);
+        }
         state.phase = pending.map_or(Phase::Ready, Phase::Waiting);
         state.progress = Progress {
             round,

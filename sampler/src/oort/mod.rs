@@ -7,6 +7,7 @@ mod tests;
 
 pub(crate) use config::OortConfig;
 
+use crate::client::eligible_durations;
 use crate::draw::{self, Best};
 use crate::{Client, ClientId, Feedback, Outcome, Request, Result, Rng, Sampler, VirtualTime, exploration, state};
 use pacer::Pacer;
@@ -40,7 +41,7 @@ pub(crate) struct Oort {
     config: OortConfig,
     arms: Vec<Arm>,
     records: Vec<Record>,
-    /// The eligible clients' durations, rising.
+    /// The eligible clients' durations, in any order.
     durations: Vec<VirtualTime>,
     /// ε, and the round for which it last shrank.
     exploration: (f64, u32),
@@ -75,8 +76,7 @@ impl Oort {
     pub(crate) fn new(config: OortConfig, clients: &[Client]) -> Self {
         let arms: Vec<Arm> =
             clients.iter().map(|c| Arm { reward: c.distinct_samples().into(), speed: 1.0, heard_in: 0 }).collect();
-        let mut durations: Vec<_> = clients.iter().filter(|c| c.eligible()).map(|c| c.duration).collect();
-        durations.sort_unstable();
+        let durations = eligible_durations(clients);
         let mut oort = Self {
             records: clients
                 .iter()
@@ -100,7 +100,8 @@ impl Oort {
     }
 
     fn set_speeds(&mut self) {
-        let preferred = self.durations[rank(self.durations.len(), self.pacer.threshold, 100.0)].seconds();
+        let preferred_rank = rank(self.durations.len(), self.pacer.threshold, 100.0);
+        let preferred = self.durations.select_nth_unstable(preferred_rank).1.seconds();
         for (arm, record) in self.arms.iter_mut().zip(&self.records) {
             let ratio = preferred / record.duration.seconds();
             arm.speed = if ratio < 1.0 { libm::pow(ratio, self.config.penalty) as f32 } else { 1.0 };
@@ -221,6 +222,14 @@ impl Sampler for Oort {
         }
         self.unheard.extend(picked.iter().filter(|_| request.replacing));
         picked
+    }
+
+    fn revise(&mut self, clients: &[Client]) {
+        for (record, client) in self.records.iter_mut().zip(clients) {
+            record.duration = client.duration;
+        }
+        self.durations = eligible_durations(clients);
+        self.set_speeds();
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {

@@ -1,76 +1,9 @@
+//! Schedules under the config's own rules, with every client on its usual work.
+
 use super::*;
-use fedclock_sampler::Request;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::collections::BTreeSet;
-
-fn seconds(seconds: f64) -> VirtualTime {
-    VirtualTime::from_seconds(seconds)
-}
-
-/// Client `i` takes `durations[i]` seconds, holds 10 × (i + 1) samples and processes all of them.
-fn engine_with(round: &str, sampler: &str, durations: &[f64], availability: Availability) -> Result<Engine> {
-    let round = toml::from_str(&round.replace(", ", "\n")).unwrap();
-    let experiment = Experiment { round, sampler: toml::from_str(sampler).unwrap(), ..Default::default() };
-    let clients = (1..).zip(durations).map(|(i, &duration)| Client::new(10 * i, 10 * i, seconds(duration))).collect();
-    Engine::new(&experiment, clients, &[], availability.into())
-}
-
-fn engine(round: &str, durations: &[f64]) -> Engine {
-    engine_with(round, "", durations, Availability::always()).unwrap()
-}
-
-/// Each client's intervals within a period of 100 s.
-fn trace(clients: &[&[(f64, f64)]]) -> Availability {
-    let mut trace = Availability::default();
-    for intervals in clients {
-        trace.push(seconds(100.0), &mut intervals.iter().map(|&(a, b)| (seconds(a), seconds(b))).collect::<Vec<_>>());
-    }
-    trace
-}
-
-/// If the sampler asks, client `i` has the loss i.
-fn schedule(engine: &mut Engine) -> Scheduled {
-    loop {
-        match engine.schedule().unwrap() {
-            Step::Train(scheduled) => return scheduled,
-            Step::Losses(clients) => {
-                engine.answer(clients.clone(), clients.iter().map(|client| client.0.into()).collect())
-            }
-        }
-    }
-}
-
-/// Client `i` reports the loss i and the utility 100 × (i + 1).
-fn play(engine: &mut Engine) -> Round {
-    let scheduled = schedule(engine);
-    let report = |id: f64| Some(Report { loss: id, utility: 100.0 * (id + 1.0) });
-    let reports: Vec<_> = scheduled.updates.iter().map(|update| report(update.launch.client.0.into())).collect();
-    engine.settle(scheduled, &reports).unwrap()
-}
-
-/// Checks rounds written as "clock, +launched, then endings": `b1` is client b aggregated at staleness 1, `b!` is
-/// pruned and `b?` is dropped.
-fn assert_schedule(mut engine: Engine, expected: &[&str]) {
-    let actual = expected.iter().map(|_| {
-        let round = play(&mut engine);
-        let endings = round.endings.iter().map(|Ending { launch, outcome, .. }| {
-            let name = char::from(b'a' + launch.client.0 as u8);
-            match outcome {
-                Outcome::Pruned => format!(" {name}!"),
-                Outcome::Dropped => format!(" {name}?"),
-                _ => format!(" {name}{}", round.number - launch.round),
-            }
-        });
-        format!("{} +{}{}", round.clock, round.sampled, endings.collect::<String>())
-    });
-    assert_eq!(actual.collect::<Vec<_>>(), expected);
-}
-
-/// Four clients, all launched whenever they are idle, in rounds that want two arrivals.
-fn four_clients(settings: &str) -> Engine {
-    engine(&format!("participants = 2, overcommit = 2, {settings}"), &[1.000_001, 2.000_01, 5.000_1, 11.001])
-}
 
 #[test]
 fn staleness_0() {
@@ -94,6 +27,36 @@ fn staleness_2() {
     assert_schedule(four_clients("staleness = 2"), &[&start[..], &pruned].concat());
     let waited = ["11.001000 +2 c2 d2 a0 b0", "13.001010 +4 a0 b0"];
     assert_schedule(four_clients("staleness = 2, late = 'wait'"), &[start, waited].concat());
+}
+
+#[test]
+fn top_up_launches_only_as_many_as_have_left() {
+    // FedCS takes the fastest that are idle. A cohort is three, and c, of 5 s, stays in flight until round 3.
+    let engine = |round: &str| {
+        let round = format!("participants = 2, overcommit = 1.5, {round}");
+        let fastest = "policy = 'fedcs'\nfedcs = { pool = 9, deadline_s = 99 }";
+        engine_with(&round, fastest, &[1.0, 2.0, 5.0, 5.5, 7.0], Availability::always()).unwrap()
+    };
+    let topped_up = ["2.000000 +3 a0 b0", "4.000000 +2 a0 b0", "5.000000 +2 c2 a0", "6.000000 +2 b1 a0"];
+    assert_schedule(engine("staleness = 5, launch = 'top-up'"), &topped_up);
+    assert_schedule(engine("staleness = 5"), &["2.000000 +3 a0 b0", "4.000000 +3 a0 b0", "5.000000 +3 c2 a0"]);
+    assert_schedule(engine("launch = 'top-up'"), &["2.000000 +3 a0 b0 c!", "4.000000 +3 a0 b0 c!"]);
+    // After a deadline that nobody met, there is nobody to replace.
+    let waiting = ["0.600000 +3", "1.200000 +0 a1"];
+    assert_schedule(engine("staleness = 5, launch = 'top-up', deadline_s = 0.6"), &waiting);
+}
+
+#[test]
+fn a_pile_up_is_warned_of_once_and_top_up_has_none() {
+    let warnings = |launch: &str| {
+        let round = format!("participants = 10, overcommit = 2, staleness = 5, launch = '{launch}'");
+        let mut engine = engine(&round, &[1.0; 200]);
+        let mut pile_up = PileUp::default();
+        (0..60).filter_map(|_| pile_up.count(&play(&mut engine), &engine.config)).collect::<Vec<_>>()
+    };
+    let of_full = warnings("full");
+    assert!(of_full.len() == 1 && of_full[0].contains("top-up"), "{of_full:?}");
+    assert_eq!(warnings("top-up"), Vec::<String>::new());
 }
 
 #[test]
@@ -197,7 +160,7 @@ fn equal_deltas_at_staleness_0_and_3_count_as_the_formula_says() {
         (0..3).for_each(|_| assert_eq!(play(&mut engine).divisor, 10.0));
         let scheduled = schedule(&mut engine);
         assert!(scheduled.updates.iter().map(|u| (u.launch.round, u.weight)).eq([(1, 20.0 * 0.5), (4, 10.0)]));
-        let reports = [4.0, 1.0].map(|loss| Some(Report { loss, utility: 1.0 }));
+        let reports = [4.0, 1.0].map(|loss| measured(loss, 1.0));
         let round = engine.settle(scheduled, &reports).unwrap();
         assert_eq!((round.divisor, round.train_loss), (divisor, Some(3.0)));
     }
@@ -207,7 +170,7 @@ fn equal_deltas_at_staleness_0_and_3_count_as_the_formula_says() {
 fn a_diverged_update_has_no_weight_and_the_pruned_get_the_mean_utility() {
     let mut engine = engine("participants = 3", &[1.0, 2.0, 3.0, 4.0]);
     let scheduled = schedule(&mut engine);
-    let report = |utility| Some(Report { loss: 1.0, utility });
+    let report = |utility| measured(1.0, utility);
     let round = engine.settle(scheduled, &[report(2.0), None, report(6.0)]).unwrap();
     let expected = [("aggregated", Some(2.0)), ("diverged", None), ("aggregated", Some(6.0)), ("pruned", Some(4.0))];
     assert!(round.endings.iter().map(|e| (e.outcome.name(), e.utility)).eq(expected) && round.divisor == 40.0);
@@ -296,7 +259,7 @@ proptest! {
     fn async_steps_take_exactly_k_fresh_enough_updates_under_every_policy(
         devices in prop::collection::vec((1..20u8, 0..50u8, 40..=50u8), 1..25),
         (participants, concurrency, staleness) in (1..6usize, 1..12usize, 0..4u32),
-        policy in prop::sample::select(&["random", "oort", "power-of-choice", "fedcs", "refl", "pisces"][..]),
+        policy in prop::sample::select(&["random", "oort", "power-of-choice", "fedcs", "refl", "pisces", "tifl", "sticky"][..]),
     ) {
         let intervals: Vec<_> = devices.iter().map(|&(_, start, len)| [(start.into(), f64::from(start + len))]).collect();
         let availability = trace(&intervals.iter().map(|one| &one[..]).collect::<Vec<_>>());
