@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Regenerate tests/fixtures/pytorch, the answers that fedclock's training is checked against.
+"""Regenerate tests/fixtures/pytorch and tests/fixtures/plans, the answers that fedclock's training is checked against.
 
 Each case is a folder with a config, its data and starting weights, and what PyTorch makes of them in float64:
 the final weights, and the losses and utilities along the way. Nothing here calls fedclock. The batch order and
-the dropout masks follow docs/algorithms.md.
+the dropout masks follow docs/algorithms.md. A case under plans/ is one block of orders, each with its own steps and
+batch size, which the learner's tests give straight to a back end.
 
     pip install torch numpy safetensors
     scripts/make_fixtures.py
@@ -16,7 +17,7 @@ import math
 import shutil
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,8 @@ class Case:
     normalize: Table | None = None
     # Client 0 is slow: launched in round 1 with the rest, it arrives in round 2, and so on.
     stale: bool = False
+    # If there are any, these orders are trained in place of the rounds.
+    orders: list[Table] = field(default_factory=list)
 
 
 def train_client(case: Case, start: nn.Sequential, x: Tensor, y: Tensor, job: tuple[int, int, int]) -> Table:
@@ -185,6 +188,21 @@ def federate(case: Case, model: nn.Sequential, x: Tensor, y: Tensor, owner: Tens
     return {"train_loss": losses, "utility": utilities}
 
 
+def follow_orders(case: Case, model: nn.Sequential, x: Tensor, y: Tensor, owner: Tensor) -> Table:
+    """Add the weighted delta of each order to `model`. Return the orders, and what each of them measured."""
+    total, measured = torch.zeros_like(flat(model)), []
+    for order in case.orders:
+        job = order["job"]
+        planned = replace(case, client=case.client | order["work"])
+        own = owner == job["client"]
+        done = train_client(planned, model, x[own], y[own], (job["client"], job["launch"], job["round"]))
+        total += job["weight"] * done["delta"]
+        report = {"loss": done["loss"] / done["samples"], "utility": done["utility"]}
+        measured.append({"report": report, "update_norm": done["delta"].norm().item()})
+    nn.utils.vector_to_parameters(flat(model) + total, model.parameters())
+    return {"orders": case.orders, "measured": measured}
+
+
 def toml(value: object) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {toml(inner)}" for key, inner in value.items()) + " }"
@@ -213,7 +231,8 @@ def write_case(folder: Path, case: Case) -> None:
     arrays = {"x": stored[:count], "y": labels[:count], "x_test": stored[count:], "y_test": labels[count:]}
     np.savez_compressed(folder / "data.npz", client=owner, **arrays)
     save_file(model.state_dict(), folder / "init.safetensors")
-    figures = federate(case, model.double(), x[:count], y[:count], torch.from_numpy(owner))
+    train = follow_orders if case.orders else federate
+    figures = train(case, model.double(), x[:count], y[:count], torch.from_numpy(owner))
     logits = model.eval()(x[count:])
     hits = logits.topk(5).indices == y[count:, None]
     figures |= {"loss": cross_entropy(logits, y[count:]).item()}
@@ -239,6 +258,8 @@ def write_case(folder: Path, case: Case) -> None:
 
 
 def cases() -> dict[str, Case]:
+    """Each case, by its folder."""
+
     def linear(features: int = CLASSES) -> Table:
         return {"type": "linear", "features": features}
 
@@ -259,7 +280,24 @@ def cases() -> dict[str, Case]:
     def rounds(count: int = 3, client: Table = sgd, layers: list[Table] = small, **options: Any) -> Case:
         return Case((2, 5, 4), layers, client, (7, 3, 18, 9, 1), count, **options)
 
-    return {
+    def order(client: int, launch: int, weight: float, steps: int, batch_size: int) -> Table:
+        job = {"client": client, "launch": launch, "round": 1 + launch, "version": 0, "weight": weight}
+        return {"job": job, "work": {"steps": steps, "batch_size": batch_size}}
+
+    # The config's batch is 4. These have smaller and larger ones, and both less and more than a pass over the data.
+    orders = [
+        order(0, 0, weight=0.5, steps=3, batch_size=7),
+        order(1, 0, weight=2.0, steps=1, batch_size=1),
+        order(2, 0, weight=0.25, steps=4, batch_size=70),
+        order(3, 0, weight=1.0, steps=7, batch_size=2),
+        order(2, 1, weight=0.125, steps=2, batch_size=33),
+    ]
+
+    def planned(client: Table) -> Case:
+        return Case((2, 5, 4), small, client, (7, 3, 75, 9), orders=orders)
+
+    plans = {"plain": planned(sgd), "local-options": planned(every_option | extras)}
+    runs = {
         "linear": Case((13,), [linear(35), linear()]),
         "relu": Case((17,), [relu, linear(33), relu, relu, linear(9), relu, linear()]),
         "conv2d": Case((3, 9, 7), [conv(5, 3, padding=2, stride=2), conv(19, 2), conv(2, 1), *head]),
@@ -276,11 +314,13 @@ def cases() -> dict[str, Case]:
         "rounds-yogi-oort": rounds(server={"optimizer": "yogi-oort"}),
         "rounds-stale": rounds(4, client=sgd | {"decay": extras["decay"]}, stale=True),
     }
+    groups = {"pytorch": runs, "plans": plans}
+    return {f"{group}/{name}": case for group, members in groups.items() for name, case in members.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "tests/fixtures/pytorch")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "tests/fixtures")
     out = parser.parse_args().out
     for name, case in cases().items():
         shutil.rmtree(out / name, ignore_errors=True)

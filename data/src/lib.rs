@@ -23,6 +23,7 @@ mod flips;
 mod labels;
 mod limits;
 mod loaded;
+mod mean_labels;
 mod partition;
 mod prepare;
 mod progress;

@@ -7,13 +7,13 @@
 
 use fedclock_base::Result;
 use fedclock_data::Samples;
-use fedclock_protocol::{Description, Findings, Job, Packed, Report, Summary};
+use fedclock_protocol::{Description, Findings, Measured, Order, Packed, Questions, Summary};
 use serde::Deserialize;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A model with its data. The caller has checked that each request names stored versions, eligible clients and test
-/// samples that exist.
+/// A model with its data. The caller has checked that each request names stored versions, eligible clients, work that they
+/// can do, and test samples that exist.
 pub(crate) trait Backend {
     /// What the aggregator compares among its learners, to be sure that they all loaded the same.
     fn summary(&self) -> Summary;
@@ -21,17 +21,21 @@ pub(crate) trait Backend {
     /// The clients and the initial model.
     fn describe(&self) -> Description;
 
-    /// What only loading the model and the data could show, such as the settings that have no effect.
-    fn findings(&self) -> Findings;
+    /// What only loading the model and the data could show, such as the settings that have no effect. Answering the
+    /// `questions` changes no later result.
+    fn findings(&mut self, questions: Questions) -> Result<Findings>;
 
-    /// For each client, the samples that it processes in one launch. That is 0 if it may not be sampled.
+    /// For each client, the samples that it holds.
+    fn sizes(&self) -> &[u32];
+
+    /// For each client, the samples that the config has it process in one launch. That is 0 if it may not be sampled.
     fn work(&self) -> &[u32];
 
     /// Keeps `weights` as `version`, and forgets the versions below `oldest`.
     fn store(&mut self, version: u32, oldest: u32, weights: Arc<Packed<f32>>) -> Result<()>;
 
-    /// Trains at least one job, each from a stored version.
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained>;
+    /// Trains at least one order, each from a stored version. An order's result depends on no other order.
+    fn train(&mut self, orders: &[Order]) -> Result<Trained>;
 
     /// Scores these test samples.
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores>;
@@ -45,14 +49,14 @@ pub(crate) trait Trainer {
     /// Names the back end and the kind of processor, which together decide how sums round.
     fn device(&self) -> String;
 
-    /// How many jobs it runs side by side.
+    /// How many orders it runs side by side.
     fn width(&self) -> usize;
 
     /// Keeps `weights` as `version`, and forgets the versions below `oldest`.
     fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()>;
 
-    /// Trains at least one job, each from a stored version.
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained>;
+    /// Trains at least one order, each from a stored version. An order's result depends on no other order.
+    fn train(&mut self, orders: &[Order]) -> Result<Trained>;
 
     /// The loss and the rank of each of these test samples. The rank is the number of classes that the model puts
     /// ahead of the sample's label, up to 255.
@@ -62,14 +66,14 @@ pub(crate) trait Trainer {
     fn score(&mut self, version: u32, samples: &Samples) -> Result<Vec<(f32, u8)>>;
 }
 
-/// The outcome of a block of jobs.
+/// The outcome of a block of orders.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Trained {
-    /// Σ weight × delta over the jobs, added in the order of [`fedclock_protocol::SumTree`]. A delta is what a job's
+    /// Σ weight × delta over the orders, added as [`fedclock_protocol::SumTree`] adds. A delta is what an order's
     /// training changed in the weights.
     pub(crate) sum: Vec<f32>,
-    /// One for each job, which is `None` if the job diverged.
-    pub(crate) reports: Vec<Option<Report>>,
+    /// One for each order, which is `None` if its training diverged.
+    pub(crate) measured: Vec<Option<Measured>>,
 }
 
 /// The scores of some test samples, as [`fedclock_protocol::ToAggregator::Evaluated`] carries them.

@@ -8,7 +8,7 @@ use crate::workload::Workload;
 use crate::{cpu, cuda, python};
 use fedclock_base::{Input, Result};
 use fedclock_data::Dataset;
-use fedclock_protocol::{Description, Findings, Job, Packed, Summary, UNLABELLED};
+use fedclock_protocol::{Description, Findings, Order, Packed, Questions, Summary, UNLABELLED};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -62,8 +62,12 @@ impl Backend for BuiltIn {
         self.workload.describe()
     }
 
-    fn findings(&self) -> Findings {
-        self.workload.findings.clone()
+    fn findings(&mut self, questions: Questions) -> Result<Findings> {
+        self.workload.findings(questions)
+    }
+
+    fn sizes(&self) -> &[u32] {
+        &self.workload.data.sizes
     }
 
     fn work(&self) -> &[u32] {
@@ -74,8 +78,8 @@ impl Backend for BuiltIn {
         self.trainer.store(version, oldest, &weights)
     }
 
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
-        self.trainer.train(jobs)
+    fn train(&mut self, orders: &[Order]) -> Result<Trained> {
+        self.trainer.train(orders)
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores> {

@@ -5,6 +5,7 @@ use crate::examine::examine;
 use crate::settings::Settings;
 use fedclock_base::{Result, Unused};
 use fedclock_data::Dataset;
+use fedclock_protocol::Questions;
 
 /// How an experiment's data is divided among its clients. The lists over clients are in id order.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +50,7 @@ impl Census {
 
     /// Samples that go from the user's loader to the user's model may be anything, so only their number is known.
     fn of_data_in_python(text: &str) -> Result<Self> {
-        let (description, findings) = examine(text)?;
+        let (description, findings) = examine(text, Questions::default())?;
         Ok(Self {
             eligible: description.work.iter().map(|&work| work > 0).collect(),
             flipped: description.flipped.len(),

@@ -1,9 +1,8 @@
 //! The `[client]` section of a config: how much a client trains when it is launched, and with which form of SGD.
 
 use fedclock_base::{Invalid, Unused, check};
+use fedclock_protocol::{Work, WorkRule};
 use serde::{Deserialize, Serialize};
-
-const DEFAULT_STEPS: u32 = 5;
 
 /// The `[client]` section of a config: how a client trains when it is launched.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,27 +32,12 @@ struct Decay {
     floor: f64,
 }
 
-/// How much one client trains in one launch.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Schedule {
-    pub(crate) steps: u64,
-    /// The number of samples in each step.
-    pub(crate) batch: u32,
-}
-
-impl Schedule {
-    /// The number of samples in all the steps.
-    pub(crate) fn samples(self) -> u64 {
-        self.steps.saturating_mul(self.batch.into())
-    }
-}
-
 impl Default for ClientConfig {
     fn default() -> Self {
         Self {
             steps: None,
             epochs: None,
-            batch_size: 20,
+            batch_size: WorkRule::DEFAULT_BATCH_SIZE,
             learning_rate: 0.05,
             momentum: 0.0,
             weight_decay: 0.0,
@@ -74,7 +58,7 @@ impl ClientConfig {
     /// Writes out the defaults that depend on other settings.
     pub fn fill_defaults(&mut self) {
         if self.epochs.is_none() {
-            self.steps.get_or_insert(DEFAULT_STEPS);
+            self.steps.get_or_insert(WorkRule::DEFAULT_STEPS);
         }
     }
 
@@ -115,15 +99,9 @@ impl ClientConfig {
         unused
     }
 
-    /// The schedule of a client that holds `size` samples, which must be at least one. A small client has a smaller
-    /// batch, and an epoch is rounded up to whole batches.
-    pub(crate) fn schedule(&self, size: u32) -> Schedule {
-        let batch = self.batch_size.min(size);
-        let steps = match self.epochs {
-            Some(epochs) => u64::from(epochs) * u64::from(size.div_ceil(batch)),
-            None => self.steps.unwrap_or(DEFAULT_STEPS).into(),
-        };
-        Schedule { steps, batch }
+    /// The work of a client that holds `size` samples, if no policy plans it.
+    pub(crate) fn schedule(&self, size: u32) -> Work {
+        WorkRule::new(self.steps, self.epochs, self.batch_size).work(size)
     }
 
     /// The learning rate of work that is launched in `round`. Rounds count from 1.
@@ -136,9 +114,9 @@ impl ClientConfig {
         decayed.max(lowest) as f32
     }
 
-    /// The same options for two small steps at this rate.
-    pub(crate) fn shortened(&self, learning_rate: f64) -> Self {
-        Self { steps: Some(2), epochs: None, batch_size: self.batch_size.min(4), learning_rate, ..self.clone() }
+    /// The same options with another learning rate.
+    pub(crate) fn at_rate(&self, learning_rate: f64) -> Self {
+        Self { learning_rate, ..self.clone() }
     }
 
     /// Whether a step is just `w -= rate × gradient`, which a back end can fuse into the backward pass.
@@ -157,8 +135,8 @@ mod tests {
 
     #[test]
     fn small_clients_shrink_the_batch_and_epochs_round_up() {
-        assert_eq!(config("steps = 4").schedule(7), Schedule { steps: 4, batch: 7 });
-        assert_eq!(config("epochs = 2").schedule(41), Schedule { steps: 6, batch: 20 });
+        assert_eq!(config("steps = 4").schedule(7), Work::new(4, 7));
+        assert_eq!(config("epochs = 2").schedule(41), Work::new(6, 20));
     }
 
     #[test]

@@ -5,24 +5,25 @@ use crate::built_in::load_workload;
 use crate::python;
 use crate::settings::Settings;
 use fedclock_base::Result;
-use fedclock_protocol::{Description, Findings};
+use fedclock_protocol::{Description, Findings, Questions};
 use fedclock_python::PythonConfig;
 
 /// The clients and the initial model, as a learner would describe them. `settings` is from [`Settings::to_toml`].
 pub fn describe(settings: &str) -> Result<Description> {
-    let (description, _) = examine(settings)?;
+    let (description, _) = examine(settings, Questions::default())?;
     Ok(description)
 }
 
-/// As [`describe`], together with what only loading the model and the data can show.
-pub fn examine(settings: &str) -> Result<(Description, Findings)> {
+/// As [`describe`], together with what only loading the model and the data can show, and the answers to the
+/// `questions`.
+pub fn examine(settings: &str, questions: Questions) -> Result<(Description, Findings)> {
     let settings = Settings::parse(settings)?;
     if let Some(hook) = settings.model.hook()? {
-        let learner = python::Learner::start(settings, &hook, 1, None)?;
-        return Ok((learner.describe(), learner.findings()));
+        let mut learner = python::Learner::start(settings, &hook, 1, None)?;
+        return Ok((learner.describe(), learner.findings(questions)?));
     }
     let workload = load_workload(settings)?;
-    Ok((workload.describe(), workload.findings))
+    Ok((workload.describe(), workload.findings(questions)?))
 }
 
 /// The interpreter that trains the model, or `None` for a built-in model. `settings` is from [`Settings::to_toml`].
@@ -30,4 +31,30 @@ pub fn model_interpreter(settings: &str) -> Result<Option<PythonConfig>> {
     let settings = Settings::parse(settings)?;
     let is_python_model = settings.model.hook()?.is_some();
     Ok(is_python_model.then_some(settings.python))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::workload;
+    use fedclock_data::Shape;
+
+    #[test]
+    fn findings_have_the_batch_limit_and_only_the_answers_that_were_asked_for() {
+        let lenet = workload("model.preset = 'lenet'", Shape::image(1, 28, 28), &[3, 1], 1).unwrap();
+        let mut questions = Questions::default();
+        let findings = lenet.findings(questions).unwrap();
+        assert!(findings.mean_labels.is_empty() && findings.forward_mflop.is_none());
+        // The image, each convolution with its relu and its pool, the flattened image, and the linear layers.
+        let activations = 784 + (2 * 4704 + 1176) + (2 * 1600 + 400) + 400 + 2 * 120 + 2 * 84 + 5;
+        assert_eq!(findings.batch_limit, Some((1 << 30) / activations));
+
+        questions.mean_labels = true;
+        questions.forward_mflop = true;
+        let findings = lenet.findings(questions).unwrap();
+        // The labels are 4, 2 and 0, and then 3.
+        assert_eq!(findings.mean_labels[..], [2.0, 3.0]);
+        let multiply_adds = 6 * 28 * 28 * 25 + 16 * 10 * 10 * 6 * 25 + 400 * 120 + 120 * 84 + 84 * 5;
+        assert_eq!(findings.forward_mflop, Some(f64::from(2 * multiply_adds) / 1e6));
+    }
 }

@@ -1,7 +1,7 @@
 //! The learner: a process that holds the data and does the arithmetic of simulated clients.
 //!
 //! It describes the data and the initial model, trains blocks of a cohort and evaluates. It never sees the virtual
-//! clock, and the same job gives the same bits whichever learner or thread runs it.
+//! clock, and the same order gives the same bits whichever learner or thread runs it.
 //!
 //! [`serve`] makes the calling process a learner. [`describe`] and [`Census`] look at an experiment's model and data
 //! without running it. Both take [`Settings`], which is the part of a config that learners need.

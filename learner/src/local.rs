@@ -3,7 +3,7 @@
 
 use fedclock_base::{Purpose, stream};
 use fedclock_data::Samples;
-use fedclock_protocol::{Job, Report};
+use fedclock_protocol::{Job, Measured, Report};
 use rand::Rng as _;
 use std::borrow::Cow;
 
@@ -23,9 +23,9 @@ pub(crate) struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// The task's [`report`], from the loss of each sample in the order of `rows`.
-    pub(crate) fn report(&self, losses: &[f32]) -> Option<Report> {
-        report(losses, self.batch, self.size)
+    /// What the task measured, unless it diverged. `losses` has the loss of each sample in the order of `rows`.
+    pub(crate) fn measured(&self, losses: &[f32], update_norm: f64) -> Option<Measured> {
+        Some(Measured::new(report(losses, self.batch, self.size)?, update_norm))
     }
 }
 

@@ -1,15 +1,12 @@
 //! The part of a config that the aggregator sends to its learners, and what follows from it without loading anything.
 
-use crate::client::{ClientConfig, Schedule};
+use crate::client::ClientConfig;
 use crate::data_config::DataConfig;
 use crate::model::ModelConfig;
 use fedclock_base::{Error, Input, Invalid, Result, Unused, digest};
-use fedclock_protocol::Findings;
+use fedclock_protocol::{Findings, MAX_WORK, Work};
 use fedclock_python::{Hook, PythonConfig};
 use serde::{Deserialize, Serialize};
-
-/// The most samples that a client may process in one launch.
-const MAX_WORK: u64 = 50_000_000;
 
 /// The part of a config that learners need: the seed, and the sections `[data]`, `[model]`, `[client]` and `[python]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,7 +22,7 @@ pub struct Settings {
     pub(crate) python: PythonConfig,
 }
 
-/// How much the clients train.
+/// How much the clients train if no policy plans their work.
 pub(crate) struct LocalWork {
     /// For each client, the samples that it processes in one launch. That is 0 if it may not be sampled.
     pub(crate) samples: Vec<u32>,
@@ -101,15 +98,15 @@ impl Settings {
     pub(crate) fn local_work(&self, sizes: &[u32]) -> Result<LocalWork> {
         let heaviest = self.client.schedule(self.data.largest_eligible(sizes)?);
         if heaviest.samples() > MAX_WORK {
-            let Schedule { steps, batch } = heaviest;
+            let Work { steps, batch_size, .. } = heaviest;
             return Err(Error::Input(format!(
-                "a client would take {steps} steps of {batch} samples, and the limit is {MAX_WORK} samples a round; \
-                 lower client.steps or client.epochs"
+                "a client would take {steps} steps of {batch_size} samples, and the limit is {MAX_WORK} samples a \
+                 round; lower client.steps or client.epochs"
             )));
         }
         let eligible = self.data.eligible_sizes();
         let samples_of = |size: &u32| if eligible.contains(size) { self.client.schedule(*size).samples() } else { 0 };
         let samples = sizes.iter().map(|size| samples_of(size) as u32).collect();
-        Ok(LocalWork { samples, largest_batch: heaviest.batch as usize })
+        Ok(LocalWork { samples, largest_batch: heaviest.batch_size as usize })
     }
 }

@@ -6,7 +6,7 @@ use crate::options::LearnerOptions;
 use crate::python;
 use crate::settings::Settings;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{Packed, Summary, ToAggregator, ToLearner};
+use fedclock_protocol::{MAX_WORK, Order, Packed, Questions, Summary, ToAggregator, ToLearner, Work};
 use std::collections::BTreeSet;
 use std::time::Instant;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -19,11 +19,10 @@ pub(crate) fn work(
 ) -> Result<()> {
     let Some(ToLearner::Setup { settings, .. }) = requests.blocking_recv() else { return Err(unfitting_request()) };
     let backend = start_backend(Settings::parse(&settings)?, options)?;
-    let summary = backend.summary();
-    tracing::info!(device = summary.device, width = summary.width, "loaded the data");
+    let mut worker = Worker::new(backend)?;
+    tracing::info!(device = worker.summary.device, width = worker.summary.width, "loaded the data");
 
-    let mut reply = ToAggregator::Ready(summary.clone());
-    let mut worker = Worker { backend, summary, versions: BTreeSet::new() };
+    let mut reply = ToAggregator::Ready(worker.summary.clone());
     while replies.send(Ok(reply)).is_ok()
         && let Some(request) = requests.blocking_recv()
     {
@@ -46,15 +45,22 @@ fn start_backend(settings: Settings, options: &LearnerOptions) -> Result<Box<dyn
 struct Worker {
     backend: Box<dyn Backend>,
     summary: Summary,
+    /// The largest batch that the model can train on, if there is a limit.
+    batch_limit: Option<u32>,
     /// The versions of the model that the back end has stored.
     versions: BTreeSet<u32>,
 }
 
 impl Worker {
+    fn new(mut backend: Box<dyn Backend>) -> Result<Self> {
+        let batch_limit = backend.findings(Questions::default())?.batch_limit;
+        Ok(Self { summary: backend.summary(), batch_limit, versions: BTreeSet::new(), backend })
+    }
+
     fn answer(&mut self, request: ToLearner) -> Result<ToAggregator> {
         match request {
             ToLearner::Describe => Ok(ToAggregator::Described(Box::new(self.backend.describe()))),
-            ToLearner::Examine => Ok(ToAggregator::Examined(self.backend.findings())),
+            ToLearner::Examine(questions) => Ok(ToAggregator::Examined(self.backend.findings(questions)?)),
             ToLearner::Model { version, oldest, weights } => {
                 require(weights.len() == self.summary.parameters as usize)?;
                 self.versions.retain(|&kept| kept >= oldest);
@@ -62,12 +68,12 @@ impl Worker {
                 self.backend.store(version, oldest, weights)?;
                 Ok(ToAggregator::Stored)
             }
-            ToLearner::Train { jobs } => {
-                require(!jobs.is_empty())?;
-                require(jobs.iter().all(|job| self.versions.contains(&job.version) && self.is_eligible(job.client)))?;
+            ToLearner::TrainOrders { orders } => {
+                require(!orders.is_empty())?;
+                orders.iter().try_for_each(|order| self.check(order))?;
                 let began = Instant::now();
-                let Trained { sum, reports } = self.backend.train(&jobs)?;
-                Ok(ToAggregator::Trained { sum: Packed(sum), reports, busy_s: began.elapsed().as_secs_f64() })
+                let Trained { sum, measured } = self.backend.train(&orders)?;
+                Ok(ToAggregator::TrainedOrders { sum: Packed(sum), measured, busy_s: began.elapsed().as_secs_f64() })
             }
             ToLearner::Evaluate { version, start, end } => {
                 require(self.versions.contains(&version))?;
@@ -84,6 +90,22 @@ impl Worker {
         }
     }
 
+    /// Refuses an order that the back end cannot carry out.
+    fn check(&self, order: &Order) -> Result<()> {
+        let client = order.job.client;
+        require(self.versions.contains(&order.job.version) && self.is_eligible(client))?;
+        let Work { steps, batch_size, .. } = order.work;
+        let size = self.backend.sizes()[client as usize];
+        let largest_batch = size.min(self.batch_limit.unwrap_or(u32::MAX));
+        if steps >= 1 && (1..=largest_batch).contains(&batch_size) && order.work.samples() <= MAX_WORK {
+            return Ok(());
+        }
+        Err(Error::Run(format!(
+            "the aggregator ordered {steps} steps of {batch_size} samples for client number {client}, which needs at \
+             least 1 step, a batch of 1 to {largest_batch} and at most {MAX_WORK} samples in all"
+        )))
+    }
+
     /// Whether the client exists and may be sampled.
     fn is_eligible(&self, client: u32) -> bool {
         self.backend.work().get(client as usize).is_some_and(|&samples| samples > 0)
@@ -96,4 +118,38 @@ fn require(request_fits: bool) -> Result<()> {
 
 fn unfitting_request() -> Error {
     Error::Run("the aggregator sent a request that does not fit this run".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::job;
+
+    /// A worker that has stored the initial model as version 0.
+    fn worker(settings: &str) -> Worker {
+        let settings = Settings::parse(&format!("seed = 1\n{settings}")).unwrap();
+        let mut worker = Worker::new(start_backend(settings, &LearnerOptions::default()).unwrap()).unwrap();
+        let weights = worker.backend.describe().weights.into();
+        worker.answer(ToLearner::Model { version: 0, oldest: 0, weights }).unwrap();
+        worker
+    }
+
+    fn train(worker: &mut Worker, steps: u32, batch_size: u32) -> Result<ToAggregator> {
+        let orders = vec![Order::new(job(0), Work::new(1, 1)), Order::new(job(1), Work::new(steps, batch_size))];
+        worker.answer(ToLearner::TrainOrders { orders })
+    }
+
+    #[test]
+    fn work_that_a_client_cannot_do_is_refused() {
+        let mut worker = worker("data = { source = 'synthetic', clients = 2 }\nmodel.preset = 'logistic'");
+        let size = worker.backend.sizes()[1];
+        assert!(matches!(train(&mut worker, 1, size), Ok(ToAggregator::TrainedOrders { .. })));
+        for (steps, batch_size) in [(0, 1), (1, 0), (1, size + 1), (25_000_001, 2), (u32::MAX, u32::MAX)] {
+            let message = train(&mut worker, steps, batch_size).unwrap_err().to_string();
+            assert!(message.contains(&format!("{steps} steps of {batch_size} samples for client number 1")));
+        }
+        worker.batch_limit = Some(3);
+        assert!(train(&mut worker, 1, 3).is_ok());
+        assert!(train(&mut worker, 1, 4).unwrap_err().to_string().contains("a batch of 1 to 3"));
+    }
 }

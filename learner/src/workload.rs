@@ -6,7 +6,7 @@ use crate::model::Model;
 use crate::settings::{LocalWork, Settings};
 use fedclock_base::{Error, Input, Invalid, Purpose, Result, Rng, stream};
 use fedclock_data::{ClientRows, Dataset, Owners, Samples, Shape};
-use fedclock_protocol::{Description, Findings, Job, Packed};
+use fedclock_protocol::{Description, Findings, Order, Packed, Questions};
 use rand::RngExt;
 use std::iter::repeat_n;
 use std::sync::Arc;
@@ -24,11 +24,12 @@ pub(crate) struct Workload {
     pub(crate) initial: Vec<f32>,
     /// One digest of the settings and of the content of every input file.
     pub(crate) digest: String,
-    /// For each client, the samples that it processes in one launch. That is 0 if it may not be sampled.
+    /// For each client, the samples that the config has it process in one launch. That is 0 if it may not be sampled.
     pub(crate) work: Vec<u32>,
-    /// The largest batch of any client that may be sampled.
+    /// The largest batch that the config gives to any client that may be sampled. An order may have a larger one.
     pub(crate) largest_batch: usize,
-    pub(crate) findings: Findings,
+    /// Without the answers to any [`Questions`].
+    findings: Findings,
     seed: u64,
     inputs: Vec<Input>,
 }
@@ -50,9 +51,11 @@ impl Workload {
             );
             return Err(Invalid::new("client.batch_size", problem).into());
         }
+        let mut findings = settings.findings(&data.unused, true);
+        findings.batch_limit = Some((MAX_BATCH_ACTIVATIONS / model.activations()) as u32);
         Ok(Self {
             digest: settings.digest(&inputs)?,
-            findings: settings.findings(&data.unused, true),
+            findings,
             data: Arc::new(data),
             model,
             client: settings.client,
@@ -80,9 +83,20 @@ impl Workload {
         Self::new(settings, data, Vec::new())
     }
 
-    /// The same data and model with very little local work at this learning rate, for comparing back ends.
-    pub(crate) fn shortened(&self, rate: f64) -> Self {
-        Self { client: self.client.shortened(rate), ..self.clone() }
+    /// The same data and model with another learning rate, for comparing back ends.
+    pub(crate) fn at_rate(&self, rate: f64) -> Self {
+        Self { client: self.client.at_rate(rate), ..self.clone() }
+    }
+
+    pub(crate) fn findings(&self, questions: Questions) -> Result<Findings> {
+        let mut findings = self.findings.clone();
+        if questions.mean_labels {
+            findings.mean_labels = Packed(self.data.mean_labels()?);
+        }
+        if questions.forward_mflop {
+            findings.forward_mflop = Some(self.model.forward_flops() as f64 / 1e6);
+        }
+        Ok(findings)
     }
 
     pub(crate) fn describe(&self) -> Description {
@@ -95,16 +109,16 @@ impl Workload {
         }
     }
 
-    /// Works out everything about a job that does not depend on the back end.
-    pub(crate) fn task(&self, job: &Job) -> Task<'_> {
+    /// Works out everything about an order that does not depend on the back end.
+    pub(crate) fn task(&self, order: &Order) -> Task<'_> {
+        let Order { job, work, .. } = order;
         let size = self.data.sizes[job.client as usize];
-        let schedule = self.client.schedule(size);
-        let positions = local::batch_order(self.seed, job, size, schedule.samples() as usize);
+        let positions = local::batch_order(self.seed, job, size, work.samples() as usize);
         let ClientRows { samples, rows } = self.data.client_rows(job.client, positions);
         Task {
             samples,
             rows,
-            batch: schedule.batch as usize,
+            batch: work.batch_size as usize,
             size: size as usize,
             rate: self.client.rate(job.round),
             dropout_key: local::dropout_key(self.seed, job),

@@ -7,6 +7,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,34 @@ from ._model import Model, Sgd
 from ._objective import declared
 from ._user import Hook, Refusal, blamed_on, seed_globals
 from ._weights import load_state
+
+# A delta is formed in pieces of this many values. A piece is still in the cache when its squares are summed, and is
+# short enough for that sum to be accurate in float32.
+PIECE = 1 << 16
+# A sum of squares that is below this may have lost its terms to underflow.
+SMALLEST_SQUARES = 1e-20
+
+
+class Update(NamedTuple):
+    # The job's weight times the parameters' delta and the buffers' values.
+    weighted: Tensor
+    # The Euclidean norm of the parameters' delta, before it is weighted.
+    norm: float
+    # The loss of each sample in turn.
+    losses: Tensor
+
+
+def subtract_and_measure(weights: Tensor, start: Tensor) -> float:
+    """Turns `weights` into their delta from `start`, and returns its Euclidean norm."""
+    squares = []
+    for piece, origin in zip(weights.split(PIECE), start.split(PIECE), strict=True):
+        piece.sub_(origin)
+        squares.append(piece.dot(piece))
+    total = sum(torch.stack(squares).tolist())
+    if SMALLEST_SQUARES < total < math.inf:
+        return math.sqrt(total)
+    # The squares do not fit in float32.
+    return float(weights.norm(dtype=torch.float64))
 
 
 def _is_finite(values: Tensor) -> bool:
@@ -37,7 +66,7 @@ def _advice_on_one_sample(size: int, batch: int) -> str:
         )
     return (
         "Layers such as BatchNorm need two samples in a batch. If that is the cause, start a new run with "
-        "client.batch_size and data.min_samples of 2 or more"
+        "client.batch_size and data.min_samples of 2 or more, and with a policy that plans no smaller batch"
     )
 
 
@@ -135,9 +164,9 @@ class LearnerWorker:
         return {"type": "stored"}
 
     def train(self, jobs: list[Message]) -> Message:
-        losses: list[memoryview | None] = []
-        total = self._sum(jobs, losses)
-        return {"type": "trained", "sum": bytes_of(total), "losses": losses}
+        outcomes: list[Message | None] = []
+        total = self._sum(jobs, outcomes)
+        return {"type": "trained", "sum": bytes_of(total), "outcomes": outcomes}
 
     def score(self, version: int, seed: int, samples: Message) -> Message:
         self._seed(seed)
@@ -150,20 +179,41 @@ class LearnerWorker:
         losses = self._model.probe(self._versions[version][1], self._batches(**samples))
         return {"type": "probed", "losses": bytes_of(losses)}
 
-    def _sum(self, jobs: list[Message], losses: list[memoryview | None]) -> Tensor:
+    def count_flops(self, weights: bytes, survey: Message) -> Message:
+        self._seed(0)
+        flops = self._model.forward_flops(self._views(weights), next(self._batches(**survey)))
+        return {"type": "counted", "flops": flops}
+
+    def mean_labels(self, weights: bytes, survey: Message) -> Message:
+        """The mean class number of each of the user's clients, in the order in which they were given."""
+        self._seed(0)
+        form = self._model.label_form(self._views(weights), next(self._batches(**survey)))
+        means = []
+        for client, samples in zip(self._data.ids, self._data.clients, strict=True):
+            try:
+                means.append(form.mean(samples))
+            except Refusal as refusal:
+                raise blamed_on(f"in the data of client {client}", refusal) from None
+        return {"type": "averaged", "means": bytes_of(torch.tensor(means, dtype=torch.float32))}
+
+    def _views(self, weights: bytes) -> list[Tensor]:
+        return self._model.views(tensor_of(weights, torch.float32).to(self._device))
+
+    def _sum(self, jobs: list[Message], outcomes: list[Message | None]) -> Tensor:
         """Adds the jobs' updates in the protocol's tree, whose left branch is the largest power of two that fits."""
         if len(jobs) > 1:
             middle = 1 << (len(jobs) - 1).bit_length() - 1
-            return self._sum(jobs[:middle], losses).add_(self._sum(jobs[middle:], losses))
-        update, own = self._update(**jobs[0])
-        is_finite = _is_finite(update) and _is_finite(own)
-        losses.append(bytes_of(own) if is_finite else None)
-        return update if is_finite else update.zero_()
+            return self._sum(jobs[:middle], outcomes).add_(self._sum(jobs[middle:], outcomes))
+        update = self._update(**jobs[0])
+        if not (_is_finite(update.weighted) and _is_finite(update.losses)):
+            outcomes.append(None)
+            return update.weighted.zero_()
+        outcomes.append({"losses": bytes_of(update.losses), "update_norm": update.norm})
+        return update.weighted
 
     def _update(
         self, client: str, size: int, version: int, weight: float, rate: float, seed: int, samples: Message
-    ) -> tuple[Tensor, Tensor]:
-        """The weight times the parameters' delta and the buffers' values, and each sample's loss."""
+    ) -> Update:
         self._seed(seed)
         flat, views = self._versions[version]
         try:
@@ -172,8 +222,8 @@ class LearnerWorker:
             advice = "" if isinstance(error, Refusal) else _advice_on_one_sample(size, samples["batch"])
             raise blamed_on(f"while training client {client}", error, advice) from None
         update, trained = self._model.flat(), self._model.trained
-        update[:trained].sub_(flat[:trained])
-        return update.mul_(weight), losses
+        norm = subtract_and_measure(update[:trained], flat[:trained])
+        return Update(update.mul_(weight), norm, losses)
 
     def _batches(self, client: int | None, table: Message | None, rows: bytes, batch: int) -> Iterator[Batch]:
         source: Samples

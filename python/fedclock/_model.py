@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from ._channel import Message
 from ._data import Batch, bytes_of, copied, map_tensors
+from ._flops import count_flops
 from ._layout import Tried
+from ._mean_labels import LabelForm
 from ._objective import Objective, declared
 from ._user import Hook, Refusal
 from ._weights import DTYPES, is_statistic
@@ -178,6 +180,16 @@ class Model:
             raise Refusal(f"{self.hook}: metrics gave {names} at first, and now {list(measures.metrics)}")
         columns = list(measures.metrics.values())
         return measures.losses.float(), measures.ranks, torch.stack(columns, 1) if columns else torch.empty(0)
+
+    def label_form(self, weights: list[Tensor], batch: Batch) -> LabelForm:
+        self._take(weights, training=False)
+        with torch.no_grad():
+            return self.objective.label_form(self._forward(batch))
+
+    def forward_flops(self, weights: list[Tensor], batch: Batch) -> float:
+        """The floating-point operations that the forward pass takes for one sample of this batch."""
+        self._take(weights, training=False)
+        return count_flops(self.module, self._prepared(batch).inputs) / len(batch.rows)
 
     def _forward(self, batch: Batch) -> Tried:
         batch = self._prepared(batch)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ._data import Batch, map_tensors
 from ._labels import PADDING, labels_of, stacked, summary
 from ._layout import CLASS_AXES, Layout, Tried, axis_that_keeps_its_length, fitting_layouts, is_rewarded
+from ._mean_labels import LabelForm
 from ._scores import UNLABELLED, Paired, only_part, pair, parts_of, ranks_of, with_part
 from ._user import Hook, Refusal
 
@@ -123,6 +124,24 @@ class Objective:
             counts = layout.pull(self._own_loss, tried.output, tried.batch.targets).abs().amax(-1) > 0
             counts = counts | is_class if labels.ndim == 1 else counts & is_class
         return counts.reshape(len(labels), -1)
+
+    def label_form(self, survey: Tried) -> LabelForm:
+        """How the targets hold their labels, judged by the model's output for a batch."""
+        paired = None if self._layout is None else self._layout.pair(survey)
+        if self._layout is None or paired is None or paired.labels is None:
+            targets = stacked(survey.batch.targets)
+            outputs = [part.shape for part in parts_of(survey.output).values()]
+            has_rows = targets is not None and targets.shape in outputs and targets[0].numel() > 1
+            return LabelForm(class_axis=-1 if has_rows else None)
+        labels, classes = paired.labels, paired.scores.shape[-1]
+        counts = self._counted_positions(self._layout, survey, paired, labels).reshape(labels.shape)
+        # The padding of a model's own loss is the most common label among those that the loss never counts.
+        never_counted = labels[(labels >= 0) & ~torch.isin(labels, labels[counts])]
+        return LabelForm(
+            class_axis=self._layout.class_axis if paired.targets.shape == paired.scores.shape else None,
+            classes=classes,
+            ignored=int(never_counted.cpu().mode().values) if len(never_counted) else None,
+        )
 
     def _check_images(self, batch: Batch, has_label: Tensor) -> None:
         unlabelled = batch.rows[~has_label.cpu()]

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from wrapping import Echo, batch, score, wrap
 
+from fedclock._learner import PIECE, subtract_and_measure
 from fedclock._model import Sgd
 from fedclock._user import Refusal
 
@@ -33,6 +34,16 @@ def test_training_matches_pytorchs_optimiser_and_forgets_the_job_before():
     for _ in range(2):
         model.train(start, batches, 0.1, Sgd(0.8, 0.05, 0.7, 0.5))
         torch.testing.assert_close(module.state_dict(), expected.state_dict())
+
+
+@pytest.mark.parametrize("unit", [0.0, 1.0, 2.0**125, 2.0**-120])
+def test_the_norm_of_a_delta_neither_overflows_nor_underflows(unit):
+    start = torch.full((PIECE + 2,), unit)
+    weights = start.clone()
+    weights[0] += 3 * unit
+    weights[-1] -= 4 * unit
+    assert subtract_and_measure(weights, start) == 5 * unit
+    assert weights[[0, 1, -1]].tolist() == [3 * unit, 0, -4 * unit]
 
 
 def test_a_mask_of_infinities_is_a_constant_and_unused_or_sparse_gradients_train():

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod conv;
+mod delta;
 mod kernels;
 mod linear;
 mod network;
@@ -16,7 +17,7 @@ use crate::workload::Workload;
 use buffer::Buffer;
 use fedclock_base::Result;
 use fedclock_data::Samples;
-use fedclock_protocol::{Added, Job, SumTree};
+use fedclock_protocol::{Added, Order, SumTree};
 use kernels::vectorized;
 use pulp::Simd;
 use std::collections::BTreeMap;
@@ -146,14 +147,14 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
         Ok(())
     }
 
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
-        let mut reports = vec![None; jobs.len()];
-        let tree = Mutex::new(SumTree::new(jobs.len()));
+    fn train(&mut self, orders: &[Order]) -> Result<Trained> {
+        let mut measured = vec![None; orders.len()];
+        let tree = Mutex::new(SumTree::new(orders.len()));
         let total = Mutex::new(Vec::new());
-        self.share(jobs.iter().zip(&mut reports).enumerate(), |this, worker, (place, (job, report))| {
-            let start = &this.versions[&job.version];
+        self.share(orders.iter().zip(&mut measured).enumerate(), |this, worker, (place, (order, measured))| {
+            let start = &this.versions[&order.job.version];
             let mut sum = lock(&this.spare).pop().unwrap_or_else(|| Buffer::zeros(start.len()));
-            *report = worker.train(&this.workload, job, start, &mut sum);
+            *measured = worker.train(&this.workload, order, start, &mut sum);
             let mut block = place..place + 1;
             loop {
                 let added = lock(&tree).add(block, sum);
@@ -172,7 +173,7 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
                 }
             }
         });
-        Ok(Trained { sum: std::mem::take(&mut lock(&total)), reports })
+        Ok(Trained { sum: std::mem::take(&mut lock(&total)), measured })
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {

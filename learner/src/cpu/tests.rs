@@ -1,8 +1,10 @@
 //! Tests of the CPU back end as a whole, at every vector width.
 
 use super::*;
-use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, wide_workloads, workload};
+use crate::testing::plans::{Plan, assert_orders_are_independent};
+use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, usual, wide_workloads, workload};
 use fedclock_data::Shape;
+use fedclock_protocol::Job;
 
 /// This processor's own vectors, then 1, 4 and 16 lanes in plain code, for the widths that it lacks.
 fn every_width(workload: &Arc<Workload>) -> [Box<dyn Trainer>; 4] {
@@ -24,14 +26,28 @@ fn every_vector_width_matches_the_reference_on_presets_and_odd_shapes() {
 #[test]
 fn threads_shards_and_earlier_work_change_no_bit() {
     for (context, workload) in odd_workloads().take(20) {
-        let jobs: Vec<Job> = (0..23).map(|launch| Job { launch, ..job(launch % 3) }).collect();
+        let orders: Vec<Order> = (0..23).map(|launch| usual(&workload, Job { launch, ..job(launch % 3) })).collect();
         let [mut one, mut five] = [1, 5].map(|threads| trainer(workload.clone(), threads));
         one.store(0, 0, &workload.initial).unwrap();
         five.store(0, 0, &workload.initial).unwrap();
         let shards = [0..1, 1..8, 8..35].into_iter().flat_map(|shard| five.evaluate(0, shard).unwrap());
         let shards: Vec<_> = shards.collect();
-        assert_eq!(one.train(&jobs), five.train(&jobs), "{context}");
+        assert_eq!(one.train(&orders), five.train(&orders), "{context}");
         assert_eq!(one.evaluate(0, 0..35), Ok(shards), "{context}");
+    }
+}
+
+#[test]
+fn planned_work_matches_pytorch_at_every_vector_width() {
+    for plan in Plan::all() {
+        every_width(&plan.workload).iter_mut().for_each(|trainer| plan.assert_followed_by(&mut **trainer));
+    }
+}
+
+#[test]
+fn other_orders_and_grown_buffers_change_no_bit() {
+    for threads in [1, 3] {
+        assert_orders_are_independent(30, |workload| trainer(workload.clone(), threads));
     }
 }
 
@@ -43,9 +59,9 @@ fn a_diverged_job_adds_nothing_and_leaves_no_trace() {
         let mut trainer = trainer(workload.clone(), 1);
         trainer.store(0, 0, &workload.initial).unwrap();
         trainer.store(1, 0, &workload.initial.iter().map(|w| w * 1e20).collect::<Vec<_>>()).unwrap();
-        let alone = trainer.train(&[job(1)]).unwrap();
-        let together = trainer.train(&[Job { version: 1, ..job(0) }, job(1)]).unwrap();
-        assert!(alone.reports[0].is_some());
-        assert_eq!(together, Trained { sum: alone.sum, reports: vec![None, alone.reports[0]] });
+        let alone = trainer.train(&[usual(&workload, job(1))]).unwrap();
+        let together = trainer.train(&[Job { version: 1, ..job(0) }, job(1)].map(|job| usual(&workload, job))).unwrap();
+        assert!(alone.measured[0].is_some());
+        assert_eq!(together, Trained { sum: alone.sum, measured: vec![None, alone.measured[0]] });
     }
 }

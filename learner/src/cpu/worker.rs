@@ -1,13 +1,14 @@
 //! One thread's training and evaluation.
 
 use super::buffer::Buffer;
+use super::delta::form_delta;
 use super::kernels::vectorized;
 use super::network::Network;
 use super::stage::Step;
 use crate::client::ClientConfig;
 use crate::workload::Workload;
 use fedclock_data::Samples;
-use fedclock_protocol::{Job, Report};
+use fedclock_protocol::{Measured, Order};
 use pulp::Simd;
 
 /// Test samples in one forward pass.
@@ -16,6 +17,8 @@ pub(super) const EVALUATION_BATCH: usize = 32;
 pub(super) struct Worker<S> {
     simd: S,
     pub(super) network: Network<S>,
+    /// The largest batch that the network has buffers for. No result depends on it.
+    room: usize,
     /// Both are empty under plain SGD, which steps inside the backward pass.
     gradient: Buffer,
     velocity: Buffer,
@@ -24,20 +27,25 @@ pub(super) struct Worker<S> {
 
 impl<S: Simd> Worker<S> {
     pub(super) fn new(simd: S, workload: &Workload) -> Self {
-        let network = Network::new(simd, &workload.model, &workload.data, workload.largest_batch.max(EVALUATION_BATCH));
+        let room = workload.largest_batch.max(EVALUATION_BATCH);
+        let network = Network::new(simd, &workload.model, &workload.data, room);
         let gradient = Buffer::zeros(if workload.client.is_plain_sgd() { 0 } else { network.weights_len() });
-        Self { simd, network, velocity: gradient.clone(), gradient, losses: Vec::new() }
+        Self { simd, network, room, velocity: gradient.clone(), gradient, losses: Vec::new() }
     }
 
-    /// Trains `job` from `start`, and leaves its weight × its delta in `weights`: zeros if it diverged.
+    /// Trains `order` from `start`, and leaves its weight × its delta in `weights`: zeros if it diverged.
     pub(super) fn train(
         &mut self,
         workload: &Workload,
-        job: &Job,
+        order: &Order,
         start: &[f32],
         weights: &mut [f32],
-    ) -> Option<Report> {
-        let task = workload.task(job);
+    ) -> Option<Measured> {
+        let task = workload.task(order);
+        if task.batch > self.room {
+            self.room = task.batch;
+            self.network = Network::new(self.simd, &workload.model, &workload.data, self.room);
+        }
         weights.copy_from_slice(start);
         self.velocity.fill(0.0);
         self.losses.clear();
@@ -54,17 +62,12 @@ impl<S: Simd> Worker<S> {
                 self.step(&workload.client, task.rate, start, weights);
             }
         }
-        let finite = vectorized!(self.simd, {
-            weights.iter_mut().zip(start).fold(true, |finite, (weight, start)| {
-                *weight = (*weight - start) * job.weight;
-                finite & weight.is_finite()
-            })
-        });
-        let report = task.report(&self.losses).filter(|_| finite);
-        if report.is_none() {
+        let update_norm = form_delta(self.simd, weights, start, order.job.weight);
+        let measured = update_norm.and_then(|norm| task.measured(&self.losses, norm));
+        if measured.is_none() {
             weights.fill(0.0);
         }
-        report
+        measured
     }
 
     /// PyTorch's SGD with the FedProx term. It leaves the gradient zero for the next step.

@@ -6,7 +6,7 @@ use crate::cpu;
 use crate::workload::Workload;
 use fedclock_base::{Error, Result};
 use fedclock_data::Shape;
-use fedclock_protocol::Job;
+use fedclock_protocol::{Job, Order, Work};
 use std::sync::Arc;
 
 /// The relative difference that counts as agreement.
@@ -17,6 +17,29 @@ const TIPPED: f64 = 0.1;
 const ATTEMPTS: u32 = 8;
 /// With more activations a sample than this, some of them tip in most cohorts, and this much counts as agreement.
 const LARGE_MODEL: (usize, f64) = (50_000, 3e-3);
+
+/// One client's part in a trial cohort.
+struct Trial {
+    weight: f32,
+    steps: u32,
+    /// A client with fewer samples takes them all.
+    batch_size: u32,
+}
+
+/// The first two share a slice, in which one has the larger batch and the other takes more steps.
+const TRIALS: [Trial; 3] = [
+    Trial { weight: 1.0, steps: 2, batch_size: 4 },
+    Trial { weight: 0.5, steps: 3, batch_size: 2 },
+    Trial { weight: 2.0, steps: 1, batch_size: 3 },
+];
+
+impl Trial {
+    fn order(&self, workload: &Workload, client: u32, launch: u32) -> Order {
+        let job = Job { client, launch, round: 1, version: 0, weight: self.weight };
+        let batch_size = self.batch_size.min(workload.data.sizes[client as usize]);
+        Order::new(job, Work::new(self.steps, batch_size))
+    }
+}
 
 /// A small workload with every kind of layer and local option, for trying a GPU before there is any model.
 pub(super) fn sample_workload() -> Result<Workload> {
@@ -36,7 +59,7 @@ pub(super) fn compare(gpu: &mut CudaTrainer) -> Result<f64> {
     let (real, slice) = (gpu.workload.clone(), gpu.slice);
     let allowed = if real.model.activations() > LARGE_MODEL.0 { LARGE_MODEL.1 } else { CLOSE };
     // Three clients in slices of two also try the sum across slices.
-    (gpu.workload, gpu.slice) = (Arc::new(real.shortened(trial_rate(&real)?)), slice.min(2));
+    (gpu.workload, gpu.slice) = (Arc::new(real.at_rate(trial_rate(&real)?)), slice.min(2));
     let difference = closest_attempt(gpu, allowed);
     (gpu.workload, gpu.slice) = (real, slice);
     match difference? {
@@ -56,10 +79,10 @@ fn eligible(workload: &Workload) -> impl Iterator<Item = u32> + Clone {
 /// A rate that moves the weights by about 3%: enough to show above their rounding, too little to magnify it.
 fn trial_rate(workload: &Workload) -> Result<f64> {
     const PROBE: f64 = 1e-4;
-    let mut cpu = cpu::trainer(Arc::new(workload.shortened(PROBE)), 1);
+    let mut cpu = cpu::trainer(Arc::new(workload.at_rate(PROBE)), 1);
     cpu.store(0, 0, &workload.initial)?;
     let client = eligible(workload).next().expect("some client is eligible");
-    let delta = cpu.train(&[Job { client, launch: 0, round: 1, version: 0, weight: 1.0 }])?.sum;
+    let delta = cpu.train(&[TRIALS[0].order(workload, client, 0)])?.sum;
     let [size, moved] = [&workload.initial, &delta].map(|values| norm(values.iter().map(|&x| x.into())));
     Ok(if size > 0.0 && moved > 0.0 { (0.03 * PROBE * size / moved).min(0.1) } else { PROBE })
 }
@@ -76,29 +99,35 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
     };
     let scored = relative(&losses(gpu)?, &losses(&mut *cpu)?, 0.01);
 
+    // A delta cannot be more exact than the weights that it is the difference of. So its error is measured against its
+    // own norm plus a hundredth of theirs.
+    let norm_floor = 0.01 * norm(workload.initial.iter().map(|&weight| weight.into()));
     let mut clients = eligible(&workload).cycle();
     let mut difference = f64::INFINITY;
     for launch in 0..ATTEMPTS {
-        let job = |(client, weight)| Job { client, launch, round: 1, version: 0, weight };
-        let jobs: Vec<Job> =
-            [1.0, 0.5, 2.0].map(|weight| job((clients.next().expect("some client is eligible"), weight))).into();
-        let (actual, expected) = (gpu.train(&jobs)?, cpu.train(&jobs)?);
+        let orders =
+            TRIALS.map(|trial| trial.order(&workload, clients.next().expect("some client is eligible"), launch));
+        let (actual, expected) = (gpu.train(&orders)?, cpu.train(&orders)?);
         let figures = |trained: &Trained| -> Vec<f64> {
-            trained.reports.iter().flat_map(|report| report.map_or([-1.0; 2], |r| [r.loss, r.utility])).collect()
+            let reports = trained.measured.iter().map(|measured| measured.map(|measured| measured.report));
+            reports.flat_map(|report| report.map_or([-1.0; 2], |r| [r.loss, r.utility])).collect()
+        };
+        let norms = |trained: &Trained| -> Vec<f64> {
+            trained.measured.iter().map(|measured| measured.map_or(-1.0, |measured| measured.update_norm)).collect()
         };
         difference = scored.max(relative(&figures(&actual), &figures(&expected), 0.01));
+        difference = difference.max(relative(&norms(&actual), &norms(&expected), norm_floor));
         let mut start = 0;
         for tensor in &workload.model.tensors {
             let part = |values: &[f32]| -> Vec<f64> {
                 values[start..][..tensor.elements()].iter().map(|&x| x.into()).collect()
             };
-            // A delta cannot be more exact than the weights that it is the difference of.
             let floor = 0.01 * norm(part(&workload.initial));
             difference = difference.max(relative(&part(&actual.sum), &part(&expected.sum), floor));
             start += tensor.elements();
         }
         // A tipped relu tips the same way every time. A miss that does not repeat is a race.
-        if difference <= allowed || difference > TIPPED || gpu.train(&jobs)? != actual {
+        if difference <= allowed || difference > TIPPED || gpu.train(&orders)? != actual {
             break;
         }
     }

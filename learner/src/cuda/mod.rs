@@ -1,6 +1,7 @@
 //! The CUDA back end. The cohort is an axis of every launch, and the libraries are loaded at run time.
 
 mod check;
+mod cohort;
 mod compilers;
 mod device;
 mod driver;

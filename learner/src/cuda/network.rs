@@ -1,7 +1,7 @@
 //! The launch plan: which kernels run, on which buffers, for one step of a whole cohort.
 
 use super::device::{Arg, Buffer, Device, args, blocks_for};
-use super::products::{AS_SGD_STEP, Framing, Product, Products, THEN_RELU};
+use super::products::{AS_SGD_STEP, Framing, Grid, Product, Products, Room, THEN_RELU};
 use crate::local::DropoutMask;
 use crate::model::{Layer, Model, Op, Window};
 use bytemuck::{Pod, Zeroable};
@@ -26,7 +26,7 @@ pub(super) struct DeviceTask {
 #[derive(Clone, Copy)]
 pub(super) struct Pass<'a> {
     pub(super) tasks: &'a Buffer<DeviceTask>,
-    pub(super) clients: usize,
+    pub(super) grid: Grid,
     pub(super) step: usize,
     pub(super) weights: &'a Buffer<f32>,
     /// In training each client has its own weights. In evaluation they share one model, and dropout is off.
@@ -61,20 +61,20 @@ enum Stage {
 pub(super) struct Network {
     device: Rc<dyn Device>,
     /// The samples that each client has room for.
-    pub(super) room: usize,
+    room: usize,
     parameters: usize,
     stages: Vec<(Layer, Stage)>,
     pub(super) boundaries: Vec<Boundary>,
-    /// The floats that one client takes.
-    pub(super) client_floats: usize,
+    /// The floats that the room for one sample takes.
+    pub(super) sample_floats: usize,
 }
 
 impl Network {
-    pub(super) fn new(device: &Rc<dyn Device>, model: &Model, room: usize, clients: usize) -> Result<Self> {
+    pub(super) fn new(device: &Rc<dyn Device>, model: &Model, room: Room, clients: usize) -> Result<Self> {
         let mut sample_floats = 0;
         let mut floats = |len: usize| {
             sample_floats += len;
-            clients * room * len
+            clients * room.actual * len
         };
         let mut stages = Vec::new();
         let mut layers = model.layers.iter().filter(|layer| layer.op != Op::Flatten).peekable();
@@ -109,18 +109,18 @@ impl Network {
         let boundaries = boundaries.collect::<Result<_>>()?;
         Ok(Self {
             device: device.clone(),
-            room,
+            room: room.actual,
             parameters: model.parameters,
             stages,
             boundaries,
-            client_floats: room * sample_floats,
+            sample_floats,
         })
     }
 
     /// Launches a kernel of `layers.cu` over `len` elements a sample.
     pub(super) fn launch(&self, kernel: &str, pass: Pass, len: usize, args: &[Arg]) -> Result<()> {
         let args = [&args![pass.tasks, pass.step, self.room][..], args].concat();
-        self.device.launch(kernel, blocks_for(self.room * len), pass.clients, &args)
+        self.device.launch(kernel, blocks_for(pass.grid.batch * len), pass.grid.clients, &args)
     }
 
     /// From the first boundary's values to the last one's.
@@ -140,12 +140,7 @@ impl Network {
                         y.values.output(),
                         self.room * y.len
                     ];
-                    products.forward.launch(
-                        &*self.device,
-                        pass.clients,
-                        operands,
-                        if *relu { THEN_RELU } else { 0 },
-                    )?;
+                    products.forward.launch(&*self.device, pass.grid, operands, if *relu { THEN_RELU } else { 0 })?;
                 }
                 Stage::Pool { window, average, winners } => {
                     let buffers = args![&x.values, y.values.output(), winners.output()];
@@ -162,7 +157,7 @@ impl Network {
 
     /// From the last boundary's gradient into `gradients` or, if there are none, straight into a step of the weights.
     pub(super) fn backward(&self, pass: Pass, gradients: Option<&Buffer<f32>>) -> Result<()> {
-        let Pass { tasks, step, clients, weights, .. } = pass;
+        let Pass { tasks, step, grid, weights, .. } = pass;
         for ((layer, stage), [x, y]) in self.stages.iter().zip(self.boundaries.array_windows()).rev() {
             match stage {
                 Stage::Weighted { products, relu, framed, spread } => {
@@ -182,7 +177,7 @@ impl Network {
                             x.gradient.output(),
                             self.room * x.len
                         ];
-                        product.launch(&*self.device, clients, operands, 0)?;
+                        product.launch(&*self.device, grid, operands, 0)?;
                     }
                     let (input, len) = products.weights.framing.map_or((&x.values, x.len), |f| (framed, f.to.len()));
                     let (target, flags) = gradients.map_or((weights, AS_SGD_STEP), |gradients| (gradients, 0));
@@ -196,7 +191,7 @@ impl Network {
                         target,
                         self.parameters
                     ];
-                    products.weights.launch(&*self.device, clients, operands, flags)?;
+                    products.weights.launch(&*self.device, grid, operands, flags)?;
                     if products.input.is_none() {
                         break;
                     }

@@ -44,6 +44,23 @@ fn nest(start: usize, loops: &[(usize, isize)]) -> Vec<i32> {
     })
 }
 
+/// How many samples each client's buffers and index tables hold.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub(super) actual: usize,
+    /// The room that the config's own work needs. A product's tile decides the order of its sums, so tiles are chosen
+    /// for this room, and a result stays the same when the actual one grows.
+    pub(super) usual: usize,
+}
+
+/// What a launch must have blocks for.
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    pub(super) clients: usize,
+    /// The largest batch among those clients.
+    pub(super) batch: usize,
+}
+
 /// How the `frame` kernel sets a product's operand in zeros.
 #[derive(Clone, Copy)]
 pub(super) struct Framing {
@@ -57,7 +74,8 @@ pub(super) struct Product {
     /// What must be done to the second operand first.
     pub(super) framing: Option<Framing>,
     kernel: &'static str,
-    blocks: usize,
+    /// The rows, columns and depth of the kernel's tile.
+    tile: [usize; 3],
     tables: Buffer<i32>,
     /// Rows, columns and depth; then the columns and the depth that a sample adds, 0 where they are fixed.
     extents: [usize; 5],
@@ -71,11 +89,21 @@ impl Product {
         [rows, columns, depth]: [[Vec<i32>; 2]; 3],
         per_sample: [usize; 2],
         framing: Framing,
+        room: Room,
     ) -> Result<Self> {
         let extents = [rows[0].len(), columns[0].len(), depth[0].len()];
+        let usual = |extent: usize, per_sample: usize| {
+            if per_sample == 0 {
+                extent
+            } else {
+                (if std::env::var_os("ZZ").is_some() { room.actual } else { room.usual }) * per_sample
+            }
+        };
+        let usual_extents = [extents[0], usual(extents[1], per_sample[0]), usual(extents[2], per_sample[1])];
         // The tile that wastes least, where loading a value counts like 16 multiplications.
         let cost = |&(_, tile): &(&str, [usize; 3])| {
-            let padded: usize = extents.iter().zip(tile).map(|(extent, size)| extent.next_multiple_of(size)).product();
+            let padded: usize =
+                usual_extents.iter().zip(tile).map(|(extent, size)| extent.next_multiple_of(size)).product();
             padded + 16 * (padded / tile[0] + padded / tile[1])
         };
         let (kernel, tile) = TILES.into_iter().min_by_key(cost).expect("there are tiles");
@@ -86,18 +114,20 @@ impl Product {
                 | flag(B_ALONG_DEPTH, &depth[1], &columns[0])
                 | flag(C_ALONG_ROWS, &rows[1], &columns[1]),
             framing: (framing.from != framing.to || framing.lead != 0 || framing.spacing != 1).then_some(framing),
-            blocks: extents[0].div_ceil(tile[0]) * extents[1].div_ceil(tile[1]),
             tables: Buffer::of(device, &[rows, columns, depth].as_flattened().concat())?,
             extents: [extents[0], extents[1], extents[2], per_sample[0], per_sample[1]],
             kernel,
+            tile,
         })
     }
 
     /// `operands` is the tasks and the step, then a, b and c, each followed by its stride from client to client.
-    pub(super) fn launch(&self, device: &dyn Device, clients: usize, operands: &[Arg; 8], flags: usize) -> Result<()> {
+    pub(super) fn launch(&self, device: &dyn Device, grid: Grid, operands: &[Arg; 8], flags: usize) -> Result<()> {
         let [rows, columns, depth, sample_columns, sample_depth] = self.extents;
         let own = args![&self.tables, rows, columns, depth, sample_columns, sample_depth, self.flags | flags];
-        device.launch(self.kernel, self.blocks, clients, &[&operands[..], own].concat())
+        let used_columns = if sample_columns == 0 { columns } else { grid.batch * sample_columns };
+        let blocks = rows.div_ceil(self.tile[0]) * used_columns.div_ceil(self.tile[1]);
+        device.launch(self.kernel, blocks, grid.clients, &[&operands[..], own].concat())
     }
 }
 
@@ -111,8 +141,7 @@ pub(super) struct Products {
 }
 
 impl Products {
-    /// For batches of up to `room` samples.
-    pub(super) fn new(device: &Rc<dyn Device>, layer: &Layer, room: usize) -> Result<Self> {
+    pub(super) fn new(device: &Rc<dyn Device>, layer: &Layer, room: Room) -> Result<Self> {
         let Layer { input, output, offset, .. } = *layer;
         let Window { size, stride, padding } = match layer.op {
             Op::Conv(window) => window,
@@ -120,13 +149,13 @@ impl Products {
         };
         let grown = |shape: Shape, by: usize| Shape { height: input.height + by, width: input.width + by, ..shape };
         let padded = Framing { from: input, to: grown(input, 2 * padding), lead: padding as i32, spacing: 1 };
-        within_limit(room * padded.to.len())?;
+        within_limit(room.actual * padded.to.len())?;
         let row = layer.fan_in() + 1;
 
         // The top left corner of the window in `within` for each pixel of each sample of `of`.
         let corners = |of: Shape, within: Shape, stride: usize| {
             let steps = [within.len(), stride * within.width, stride].map(|step| step as isize);
-            nest(0, &[(room, steps[0]), (of.height, steps[1]), (of.width, steps[2])])
+            nest(0, &[(room.actual, steps[0]), (of.height, steps[1]), (of.width, steps[2])])
         };
         let patch = |within: Shape| {
             nest(0, &[(within.channels, within.pixels() as isize), (size, within.width as isize), (size, 1)])
@@ -138,9 +167,9 @@ impl Products {
         let swapped = |[first, second]: &[Vec<i32>; 2]| [second.clone(), first.clone()];
 
         let tables = [[planes(output), filters.clone()], swapped(&weight_and_input), swapped(&input_and_output)];
-        let weights = Product::new(device, tables, [0, output.pixels()], padded)?;
+        let weights = Product::new(device, tables, [0, output.pixels()], padded, room)?;
         let tables = [[filters, planes(output)], input_and_output, weight_and_input];
-        let forward = Product::new(device, tables, [output.pixels(), 0], padded)?;
+        let forward = Product::new(device, tables, [output.pixels(), 0], padded, room)?;
         if offset == 0 {
             return Ok(Self { forward, weights, input: None });
         }
@@ -149,13 +178,13 @@ impl Products {
         // kernel turned half a circle.
         let lead = size as i32 - 1 - padding as i32;
         let spread = Framing { from: output, to: grown(output, size - 1), lead, spacing: stride };
-        within_limit(room * spread.to.len())?;
+        within_limit(room.actual * spread.to.len())?;
         let turned = nest(size * size - 1, &[(output.channels, row as isize), (size * size, -1)]);
         let tables = [
             [nest(offset, &[(input.channels, (size * size) as isize)]), planes(input)],
             [corners(input, spread.to, 1), corners(input, input, 1)],
             [turned, patch(spread.to)],
         ];
-        Ok(Self { forward, weights, input: Some(Product::new(device, tables, [input.pixels(), 0], spread)?) })
+        Ok(Self { forward, weights, input: Some(Product::new(device, tables, [input.pixels(), 0], spread, room)?) })
     }
 }

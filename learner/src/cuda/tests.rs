@@ -4,12 +4,13 @@ use super::device::{KERNELS, SOURCE};
 use super::host::Host;
 use super::*;
 use crate::cpu;
+use crate::testing::plans::{Plan, assert_orders_are_independent};
 use crate::testing::{
-    assert_close, assert_matches_reference, fixture, job, load, odd_workloads, preset_workloads, wide_workloads,
+    assert_close, assert_matches_reference, fixture, job, load, odd_workloads, preset_workloads, usual, wide_workloads,
     workload,
 };
 use fedclock_data::Shape;
-use fedclock_protocol::Job;
+use fedclock_protocol::{Job, Order, Work};
 
 fn on_host(host: &Rc<Host>, workload: &Arc<Workload>) -> CudaTrainer {
     CudaTrainer::new(host.clone(), workload.clone()).unwrap()
@@ -28,10 +29,10 @@ fn assert_rounds_match_cpu(gpu: &mut CudaTrainer, context: &str) {
     for round in 1..=3u32 {
         // Odd clients are a round late.
         let job = |client: u32| Job { launch: round, version: (round - client % 2).max(1), weight: 0.3, ..job(client) };
-        let jobs: Vec<Job> = (0..workload.work.len() as u32).map(job).collect();
+        let orders: Vec<Order> = (0..workload.work.len() as u32).map(|client| usual(&workload, job(client))).collect();
         cpu.store(round, round - 1, &weights).unwrap();
         gpu.store(round, round - 1, &weights).unwrap();
-        let (actual, expected) = (gpu.train(&jobs).unwrap(), cpu.train(&jobs).unwrap());
+        let (actual, expected) = (gpu.train(&orders).unwrap(), cpu.train(&orders).unwrap());
         assert_close(&workload, &actual.sum, &expected.sum.iter().map(|&x| x.into()).collect::<Vec<_>>(), context);
         weights.iter_mut().zip(actual.sum).for_each(|(weight, delta)| *weight += delta);
     }
@@ -63,6 +64,8 @@ fn broken_kernels_fail_that_test_and_the_check_at_start() {
         ("FOR_EACH(i, batch * len) {", "FOR_EACH(i, batch * len - 1) {", ", not "),
         ("FOR_EACH(i, len) own(weights, len)[i] =", "FOR_EACH(i, len + 1) own(weights, len)[i] =", "out of bounds"),
         ("int layer, int threshold, float scale", "int layer, float threshold, float scale", "dropout takes"),
+        ("sum += (double)delta * delta;", "sum += (double)weighted * weighted;", "the norm is"),
+        ("step < tasks[blockIdx.y].steps ?", "step < min(tasks[0].steps, tasks[blockIdx.y].steps) ?", ", not "),
     ] {
         assert_eq!(SOURCE.matches(right).count(), 1, "{right}");
         let host = Host::compile(&SOURCE.replace(right, wrong));
@@ -91,23 +94,58 @@ fn correct_kernels_pass_the_check_at_start() {
 fn a_cohort_too_large_for_memory_runs_in_slices_with_the_same_bits() {
     let host = Host::compile(SOURCE);
     let workload = Arc::new(check::sample_workload().unwrap());
-    let jobs: Vec<Job> = (0..11).map(|launch| Job { launch, ..job(launch % 3) }).collect();
+    let orders: Vec<Order> = (0..11).map(|launch| usual(&workload, Job { launch, ..job(launch % 3) })).collect();
     let results = [1 << 30, 12 << 20, 6 << 20, 3 << 20].map(|memory| {
         host.memory.set(memory);
         let mut trainer = on_host(&host, &workload);
         trainer.store(0, 0, &workload.initial).unwrap();
-        (trainer.slice, trainer.train(&jobs).unwrap(), trainer.evaluate(0, 3..40).unwrap())
+        (trainer.slice, trainer.train(&orders).unwrap(), trainer.evaluate(0, 3..40).unwrap())
     });
     // Somebody else takes most of the memory after the start.
     host.memory.set(1 << 30);
     let mut squeezed = on_host(&host, &workload);
     host.memory.set(3 << 20);
     squeezed.store(0, 0, &workload.initial).unwrap();
-    assert!(squeezed.train(&jobs).unwrap() == results[0].1 && squeezed.slice < 11);
+    assert!(squeezed.train(&orders).unwrap() == results[0].1 && squeezed.slice < 11);
 
     let slices = results.each_ref().map(|result| result.0);
     assert!(slices[0] >= 11 && slices[1] < 11 && slices[3] == 1 && slices.is_sorted_by(|a, b| a > b), "{slices:?}");
     assert!(results.iter().all(|(_, trained, scores)| (trained, scores) == (&results[0].1, &results[0].2)));
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn planned_work_matches_pytorch() {
+    let host = Host::compile(SOURCE);
+    for plan in Plan::all() {
+        plan.assert_followed_by(&mut on_host(&host, &plan.workload));
+    }
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn other_orders_and_grown_buffers_change_no_bit() {
+    let host = Host::compile(SOURCE);
+    assert_orders_are_independent(12, |workload| Box::new(on_host(&host, workload)));
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn large_batches_run_in_smaller_slices_and_leave_the_usual_ones_their_size() {
+    let host = Host::compile(SOURCE);
+    let workload = workload("model.preset = 'logistic'", Shape::flat(500), &[400], 300).unwrap();
+    let orders: Vec<Order> = (0..8).map(|launch| Order::new(Job { launch, ..job(0) }, Work::new(1, 400))).collect();
+    // One of these batches takes 1.6 MB, so the smaller memory cannot hold them all.
+    let results = [1 << 30, 8 << 20].map(|memory| {
+        host.memory.set(memory);
+        let mut trainer = on_host(&host, &workload);
+        let usual_slice = trainer.slice;
+        trainer.store(0, 0, &workload.initial).unwrap();
+        let result = (trainer.train(&orders).unwrap(), trainer.evaluate(0, 0..300).unwrap());
+        assert!(usual_slice >= 8 && trainer.slice == usual_slice);
+        result
+    });
+    assert!(results[0] == results[1]);
 }
 
 #[test]
@@ -117,9 +155,9 @@ fn a_diverged_job_adds_nothing() {
     let mut trainer = on_host(&Host::compile(SOURCE), &workload);
     trainer.store(0, 0, &workload.initial).unwrap();
     trainer.store(1, 0, &workload.initial.iter().map(|w| w * 1e20).collect::<Vec<_>>()).unwrap();
-    let together = trainer.train(&[Job { version: 1, ..job(0) }, job(1)]).unwrap();
-    let alone = trainer.train(&[job(1)]).unwrap();
-    assert!(alone.reports[0].is_some() && together.reports == [None, alone.reports[0]] && together.sum == alone.sum);
+    let together = trainer.train(&[Job { version: 1, ..job(0) }, job(1)].map(|job| usual(&workload, job))).unwrap();
+    let alone = trainer.train(&[usual(&workload, job(1))]).unwrap();
+    assert!(alone.measured[0].is_some() && together.measured == [None, alone.measured[0]] && together.sum == alone.sum);
 }
 
 #[test]
@@ -132,7 +170,7 @@ fn nvrtc_compiles_every_kernel_with_the_parameters_that_launches_pass() {
         let mut trainer = on_host(&host, &workload);
         trainer.slice = 1;
         trainer.store(0, 0, &workload.initial).unwrap();
-        trainer.train(&[job(0), job(0)]).unwrap();
+        trainer.train(&[usual(&workload, job(0)); 2]).unwrap();
     }
     let compilers = Compilers::find(&PythonConfig::default());
     let nvrtc = compilers.newest().unwrap();
@@ -172,4 +210,27 @@ fn compiled_kernels_are_cached_and_a_damaged_cache_is_replaced() {
     std::fs::write(&file, &cubin[..1000]).unwrap();
     assert!(nvrtc.cubin(90, Some(cache.path())).unwrap() == cubin);
     assert!(nvrtc.cubin(20, None).unwrap_err().to_string().contains("cannot compile for sm_20"));
+}
+#[test]
+#[ignore]
+fn zz_bits() {
+    let host = Host::compile(SOURCE);
+    let mut text = String::new();
+    for (_, w) in
+        odd_workloads().take(25).chain(wide_workloads()).chain(preset_workloads().take(3)).chain([on_demand()])
+    {
+        let trainers: [Box<dyn Trainer>; 2] = [cpu::trainer(w.clone(), 2), Box::new(on_host(&host, &w))];
+        for mut t in trainers {
+            t.store(0, 0, &w.initial).unwrap();
+            let jobs: Vec<Order> = (0..w.work.len() as u32).map(|c| usual(&w, Job { weight: 0.3, ..job(c) })).collect();
+            let r = t.train(&jobs).unwrap();
+            text += &format!(
+                "{:?}{:?}{:?}",
+                r.sum,
+                r.measured.iter().map(|m| m.map(|m| m.report)).collect::<Vec<_>>(),
+                t.evaluate(0, 0..2).unwrap()
+            );
+        }
+    }
+    println!("BITS {}", fedclock_base::digest(text.as_bytes()));
 }

@@ -1,103 +1,53 @@
 //! Trains and evaluates a slice of a cohort at a time, with the data and the model versions kept on the device.
 
+use super::cohort::{Capacity, Cohort, Table, usual_room};
 use super::device::{Arg, Buffer, Device, MAX_ELEMENTS, args, blocks_for, out_of_memory};
-use super::network::{DeviceTask, Network, Pass};
-use super::products::for_each_run;
+use super::network::{DeviceTask, Pass};
+use super::products::{Grid, for_each_run};
 use crate::backend::{Trained, Trainer};
 use crate::local::Task;
 use crate::workload::Workload;
 use fedclock_base::Result;
-use fedclock_data::{Features, Samples};
-use fedclock_protocol::{Job, Report, SumTree};
+use fedclock_data::Samples;
+use fedclock_protocol::{Measured, Order, SumTree};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 /// The most clients in one launch.
 const MAX_SLICE: usize = 4096;
-/// An evaluation is a cohort of at most this many batches, each of at least this many samples.
-const EVALUATION: (usize, usize) = (128, 32);
+/// An evaluation is a cohort of at most this many batches.
+const MAX_EVALUATION_BATCHES: usize = 128;
 
-/// The samples that each client of a slice has room for.
-fn room(workload: &Workload) -> usize {
-    workload.largest_batch.max(EVALUATION.1)
+/// The device memory that one client of a slice takes, in floats.
+struct Footprint {
+    /// For its weights and its optimiser's state.
+    fixed: usize,
+    /// For each sample of its batch.
+    per_room: usize,
+    /// For each sample of all its steps.
+    per_sample: usize,
+    /// The largest batch that evaluations and the config's own work need.
+    usual_room: usize,
+    /// The most samples in all the steps that they need.
+    usual_samples: usize,
 }
 
-/// [`Samples`] on the device.
-enum Table {
-    Bytes(Buffer<u8>, Buffer<i32>),
-    Floats(Buffer<f32>, Buffer<i32>),
-}
-
-impl Table {
-    fn of(device: &Rc<dyn Device>, samples: &Samples) -> Result<Self> {
-        let labels = Buffer::of(device, bytemuck::cast_slice(&samples.labels))?;
-        const ROWS: &str = "samples are stored row by row";
-        Ok(match &samples.features {
-            Features::Bytes(table) => Self::Bytes(Buffer::of(device, table.as_slice().expect(ROWS))?, labels),
-            Features::Floats(table) => Self::Floats(Buffer::of(device, table.as_slice().expect(ROWS))?, labels),
-        })
-    }
-}
-
-/// The buffers whose size follows the number of clients in a slice.
-struct Cohort {
-    clients: usize,
-    network: Network,
-    tasks: Buffer<DeviceTask>,
-    diverged: Buffer<i32>,
-    weights: Buffer<f32>,
-    /// These three are unused under plain SGD, which steps inside the backward pass.
-    gradients: Buffer<f32>,
-    velocities: Buffer<f32>,
-    clip_factors: Buffer<f32>,
-    /// One entry for each sample that the slice processes.
-    rows: Buffer<i32>,
-    losses: Buffer<f32>,
-    ranks: Buffer<i32>,
-}
-
-impl Cohort {
-    fn new(device: &Rc<dyn Device>, workload: &Workload, clients: usize, samples: usize) -> Result<Self> {
-        let weights = clients * workload.model.parameters;
-        let state = if workload.client.is_plain_sgd() { 0 } else { weights };
-        Ok(Self {
-            network: Network::new(device, &workload.model, room(workload), clients)?,
-            tasks: Buffer::new(device, clients)?,
-            diverged: Buffer::new(device, clients)?,
-            weights: Buffer::new(device, weights)?,
-            gradients: Buffer::new(device, state)?,
-            velocities: Buffer::new(device, state)?,
-            clip_factors: Buffer::of(device, &vec![1.0; clients])?,
-            rows: Buffer::new(device, samples)?,
-            losses: Buffer::new(device, samples)?,
-            ranks: Buffer::new(device, samples)?,
-            clients,
-        })
+impl Footprint {
+    /// Of a client with this much work. None counts as smaller than the usual one.
+    fn floats(&self, batch: usize, samples: usize) -> usize {
+        self.fixed + self.per_room * batch.max(self.usual_room) + self.per_sample * samples.max(self.usual_samples)
     }
 
-    /// Loads a step's batches, runs them forwards and scores them.
-    fn forward(&self, pass: Pass, table: &Table, scaling: &Buffer<f32>, pixels: usize) -> Result<()> {
-        let network = &self.network;
-        let (first, last) = (&network.boundaries[0], &network.boundaries[network.boundaries.len() - 1]);
-        let (load, features, labels) = match table {
-            Table::Bytes(features, labels) => ("load_bytes", Arg::from(features), labels),
-            Table::Floats(features, labels) => ("load_floats", Arg::from(features), labels),
-        };
-        network.launch(
-            load,
-            pass,
-            first.len,
-            args![features, &self.rows, scaling, first.len, pixels, first.values.output()],
-        )?;
-        network.forward(pass)?;
-        let Self { rows, losses, ranks, diverged, .. } = self;
-        network.launch(
-            "score",
-            pass,
-            1,
-            args![&last.values, last.gradient.output(), last.len, labels, rows, losses, ranks, diverged],
-        )
+    fn usual_floats(&self) -> usize {
+        self.floats(self.usual_room, self.usual_samples)
+    }
+
+    /// The most clients with this much work that fit in `floats` and in a launch. It is a power of two, and at least 1.
+    fn slice(&self, floats: usize, batch: usize, samples: usize) -> usize {
+        let fitting = floats / self.floats(batch, samples);
+        let indexable = MAX_ELEMENTS / samples.max(self.usual_samples);
+        1 << fitting.min(indexable).clamp(1, MAX_SLICE).ilog2()
     }
 }
 
@@ -111,9 +61,10 @@ pub(super) struct CudaTrainer {
     /// The stored models side by side, and the version in each place.
     versions: Buffer<f32>,
     places: Vec<Option<u32>>,
-    /// The most clients that fit in memory at once, a power of two.
+    footprint: Footprint,
+    /// The most clients with the config's own work that fit in memory at once, a power of two.
     pub(super) slice: usize,
-    /// Grown to the largest slice so far; `None` while it grows, and if that failed.
+    /// Grown as slices need it; `None` while it grows, and if that failed.
     cohort: Option<Cohort>,
     spare_sums: Vec<Buffer<f32>>,
 }
@@ -122,15 +73,22 @@ impl CudaTrainer {
     pub(super) fn new(device: Rc<dyn Device>, workload: Arc<Workload>) -> Result<Self> {
         let train = workload.data.stored_samples().map(|samples| Table::of(&device, samples)).transpose()?;
         let test = Table::of(&device, &workload.data.test)?;
-        let cohort = Cohort::new(&device, &workload, 1, 1)?;
-        let longest = (workload.work.iter().copied().max().unwrap_or(0) as usize).max(cohort.network.room);
-        let per_row = 3 + if train.is_some() { 0 } else { workload.data.shape.len() + 1 };
-        let floats =
-            cohort.network.client_floats + cohort.weights.len() + 2 * cohort.gradients.len() + per_row * longest;
+        let room = usual_room(&workload);
+        let cohort = Cohort::new(&device, &workload, Capacity { clients: 1, room, samples: 1 })?;
+        let longest_work = workload.work.iter().copied().max().unwrap_or(0) as usize;
+        let footprint = Footprint {
+            fixed: cohort.weights.len() + 2 * cohort.gradients.len() + 2 * cohort.squares.len(),
+            per_room: cohort.network.sample_floats,
+            // A sample has its row, its loss and its rank. One that is made on demand has its values and label too.
+            per_sample: 3 + if train.is_some() { 0 } else { workload.data.shape.len() + 1 },
+            usual_room: room,
+            usual_samples: longest_work.max(room),
+        };
         // The rest is for model versions, partial sums and the driver.
-        let fitting = device.free_bytes()? / 4 * 3 / (4 * floats);
+        let free_floats = device.free_bytes()? / 4 * 3 / size_of::<f32>();
         Ok(Self {
-            slice: 1 << fitting.min(MAX_ELEMENTS / longest).clamp(1, MAX_SLICE).ilog2(),
+            slice: footprint.slice(free_floats, room, longest_work),
+            footprint,
             scaling: Buffer::of(&device, workload.data.scaling.as_flattened())?,
             versions: Buffer::new(&device, 0)?,
             places: Vec::new(),
@@ -147,18 +105,36 @@ impl CudaTrainer {
         self.places.iter().position(|&place| place == Some(version)).expect("the version was stored") as u32
     }
 
-    /// Uploads a slice's tasks and rows, with room for them.
-    fn prepare(&mut self, tasks: &[DeviceTask], rows: &[u32]) -> Result<()> {
-        let (clients, samples) = self.cohort.as_ref().map_or((0, 0), |cohort| (cohort.clients, cohort.rows.len()));
-        if tasks.len() > clients || rows.len() > samples {
-            self.cohort = None;
-            let (clients, samples) = (tasks.len().max(clients), rows.len().next_power_of_two().max(samples));
-            self.cohort = Some(Cohort::new(&self.device, &self.workload, clients, samples)?);
+    /// The most clients with this much work in one slice. They get the memory that a slice of usual work takes.
+    fn slice_for(&self, batch: usize, samples: usize) -> usize {
+        self.footprint.slice(self.slice * self.footprint.usual_floats(), batch, samples)
+    }
+
+    /// Makes sure that the cohort covers `needed`. It keeps what earlier slices needed too, if both fit in memory.
+    fn reserve(&mut self, needed: Capacity) -> Result<()> {
+        let present = self.cohort.as_ref().map_or_else(Capacity::default, |cohort| cohort.capacity);
+        if present.with(needed) == present {
+            return Ok(());
         }
+        let needed = Capacity { samples: needed.samples.next_power_of_two(), ..needed };
+        let both = present.with(needed);
+        let both_fit = both.clients <= self.slice_for(both.room, 0);
+        // The old buffers are released before the new ones are allocated.
+        self.cohort = None;
+        self.cohort = Some(Cohort::new(&self.device, &self.workload, if both_fit { both } else { needed })?);
+        Ok(())
+    }
+
+    /// Uploads a slice's tasks and rows, with room for them. Returns what its launches must have blocks for.
+    fn prepare(&mut self, tasks: &[DeviceTask], rows: &[u32]) -> Result<Grid> {
+        let batch = tasks.iter().map(|task| task.batch as usize).max().unwrap_or(0);
+        let room = batch.max(self.footprint.usual_room);
+        self.reserve(Capacity { clients: tasks.len(), room, samples: rows.len() })?;
         let cohort = self.cohort();
         cohort.tasks.write(0, tasks)?;
         cohort.rows.write(0, bytemuck::cast_slice(rows))?;
-        cohort.diverged.write(0, &vec![0; tasks.len()])
+        cohort.diverged.write(0, &vec![0; tasks.len()])?;
+        Ok(Grid { clients: tasks.len(), batch })
     }
 
     fn cohort(&self) -> &Cohort {
@@ -167,10 +143,12 @@ impl CudaTrainer {
 
     /// Scores these samples of `table`, or else of the test set.
     fn score_rows(&mut self, version: u32, table: Option<&Table>, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
-        let (room, len, version) = (room(&self.workload), self.workload.model.parameters, self.place_of(version));
+        let room = self.footprint.usual_room;
+        let len = self.workload.model.parameters;
+        let version = self.place_of(version);
         let all: Vec<u32> = (samples.start as u32..samples.end as u32).collect();
         let mut scores = Vec::with_capacity(all.len());
-        for rows in all.chunks(room * self.slice.min(EVALUATION.0)) {
+        for rows in all.chunks(room * self.slice.min(MAX_EVALUATION_BATCHES)) {
             let task = |(index, batch): (usize, &[u32])| DeviceTask {
                 batch: batch.len() as u32,
                 steps: 1,
@@ -179,10 +157,10 @@ impl CudaTrainer {
                 ..Default::default()
             };
             let described: Vec<DeviceTask> = rows.chunks(room).enumerate().map(task).collect();
-            self.prepare(&described, rows)?;
+            let grid = self.prepare(&described, rows)?;
             let cohort @ Cohort { tasks, weights, .. } = self.cohort();
             self.device.launch("begin", blocks_for(len), 1, args![tasks, &self.versions, weights.output(), len])?;
-            let pass = Pass { tasks, clients: described.len(), step: 0, weights, training: false };
+            let pass = Pass { tasks, grid, step: 0, weights, training: false };
             cohort.forward(pass, table.unwrap_or(&self.test), &self.scaling, self.workload.data.shape.pixels())?;
             let ranks = cohort.ranks.read(rows.len())?.into_iter().map(|rank| rank as u8);
             scores.extend(cohort.losses.read(rows.len())?.into_iter().zip(ranks));
@@ -202,13 +180,17 @@ impl CudaTrainer {
         }
     }
 
-    fn train_in_slices(&mut self, jobs: &[Job]) -> Result<Trained> {
+    fn train_in_slices(&mut self, orders: &[Order]) -> Result<Trained> {
         let len = self.workload.model.parameters;
-        let (mut tree, mut reports, mut total) = (SumTree::new(jobs.len()), Vec::new(), vec![0.0; len]);
-        for slice in jobs.chunks(self.slice) {
+        let largest_batch = orders.iter().map(|order| order.work.batch_size as usize).max().unwrap_or(0);
+        let longest_work = orders.iter().map(|order| order.work.samples() as usize).max().unwrap_or(0);
+        let mut tree = SumTree::new(orders.len());
+        let mut measured = Vec::new();
+        let mut total = vec![0.0; len];
+        for slice in orders.chunks(self.slice_for(largest_batch, longest_work)) {
             let sum = self.spare_sums.pop().map_or_else(|| Buffer::new(&self.device, len), Ok)?;
-            let block = reports.len()..reports.len() + slice.len();
-            reports.extend(self.train_slice(slice, &sum)?);
+            let block = measured.len()..measured.len() + slice.len();
+            measured.extend(self.train_slice(slice, &sum)?);
             let mut added = Ok(());
             let whole = tree.add_with(block, sum, |sum, other| {
                 added = added
@@ -226,15 +208,15 @@ impl CudaTrainer {
                 self.spare_sums.push(sum);
             }
         }
-        Ok(Trained { sum: total, reports })
+        Ok(Trained { sum: total, measured })
     }
 
-    /// Trains at most `self.slice` jobs, and leaves the sum of their weighted deltas in `sum`.
-    fn train_slice(&mut self, jobs: &[Job], sum: &Buffer<f32>) -> Result<Vec<Option<Report>>> {
+    /// Trains one slice of orders, and leaves the sum of their weighted deltas in `sum`.
+    fn train_slice(&mut self, orders: &[Order], sum: &Buffer<f32>) -> Result<Vec<Option<Measured>>> {
         let workload = self.workload.clone();
-        let tasks: Vec<Task> = jobs.iter().map(|job| workload.task(job)).collect();
+        let tasks: Vec<Task> = orders.iter().map(|order| workload.task(order)).collect();
         let (mut described, mut rows, mut made) = (Vec::new(), Vec::new(), 0);
-        for (job, task) in jobs.iter().zip(&tasks) {
+        for (Order { job, .. }, task) in orders.iter().zip(&tasks) {
             described.push(DeviceTask {
                 batch: task.batch as u32,
                 steps: (task.rows.len() / task.batch) as u32,
@@ -247,7 +229,7 @@ impl CudaTrainer {
             rows.extend(task.rows.iter().map(|row| made + row));
             made += if self.train.is_some() { 0 } else { task.samples.len() as u32 };
         }
-        self.prepare(&described, &rows)?;
+        let grid = self.prepare(&described, &rows)?;
         let on_demand;
         let table = match &self.train {
             Some(table) => table,
@@ -258,12 +240,12 @@ impl CudaTrainer {
         };
 
         let (cohort, config, versions) = (self.cohort(), &workload.client, &self.versions);
-        let Cohort { tasks: on_device, weights, gradients, velocities, clip_factors, diverged, .. } = cohort;
-        let (clients, len) = (jobs.len(), workload.model.parameters);
+        let Cohort { tasks: on_device, weights, squares, gradients, velocities, clip_factors, diverged, .. } = cohort;
+        let (clients, len) = (orders.len(), workload.model.parameters);
         let each_weight = |kernel, args: &[Arg]| self.device.launch(kernel, blocks_for(len), clients, args);
         each_weight("begin", args![on_device, versions, weights.output(), len])?;
         for step in 0..described.iter().map(|task| task.steps as usize).max().unwrap_or(0) {
-            let pass = Pass { tasks: on_device, clients, step, weights, training: true };
+            let pass = Pass { tasks: on_device, grid, step, weights, training: true };
             cohort.forward(pass, table, &self.scaling, workload.data.shape.pixels())?;
             if config.is_plain_sgd() {
                 cohort.network.backward(pass, None)?;
@@ -296,7 +278,7 @@ impl CudaTrainer {
                 ],
             )?;
         }
-        each_weight("finish", args![on_device, versions, weights, len, diverged])?;
+        each_weight("finish", args![on_device, versions, weights, len, diverged, squares.output()])?;
         self.device.launch(
             "sum_deltas",
             blocks_for(4 * len),
@@ -304,11 +286,16 @@ impl CudaTrainer {
             args![weights, diverged, clients, len, sum.output()],
         )?;
 
-        let (losses, diverged) = (cohort.losses.read(rows.len())?, diverged.read(clients)?);
-        let reports = tasks.iter().zip(described).zip(diverged).map(|((task, described), diverged)| {
-            task.report(&losses[described.first as usize..][..task.rows.len()]).filter(|_| diverged == 0)
-        });
-        Ok(reports.collect())
+        let losses = cohort.losses.read(rows.len())?;
+        let diverged = diverged.read(clients)?;
+        let squares = squares.read(clients * blocks_for(len))?;
+        let measure = |(client, squares): (usize, &[f64])| {
+            let task = &tasks[client];
+            let own_losses = &losses[described[client].first as usize..][..task.rows.len()];
+            let update_norm = squares.iter().sum::<f64>().sqrt();
+            task.measured(own_losses, update_norm).filter(|_| diverged[client] == 0)
+        };
+        Ok(squares.chunks(blocks_for(len)).enumerate().map(measure).collect())
     }
 }
 
@@ -339,8 +326,8 @@ impl Trainer for CudaTrainer {
         self.versions.write(place * weights.len(), &arranged)
     }
 
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
-        self.within_memory(|this| this.train_in_slices(jobs))
+    fn train(&mut self, orders: &[Order]) -> Result<Trained> {
+        self.within_memory(|this| this.train_in_slices(orders))
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {

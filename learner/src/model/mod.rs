@@ -129,6 +129,12 @@ impl Model {
     pub(crate) fn activations(&self) -> usize {
         self.layers.iter().fold(self.layers[0].input.len(), |sum, layer| sum.saturating_add(layer.output.len()))
     }
+
+    /// The floating-point operations in the forward pass of one sample. Each multiply-add of a linear layer or a
+    /// convolution counts as two, and nothing else counts.
+    pub(crate) fn forward_flops(&self) -> u64 {
+        self.layers.iter().map(|layer| 2 * layer.output.len() as u64 * layer.fan_in() as u64).sum()
+    }
 }
 
 fn resolve(layer: LayerConfig, input: Shape) -> Result<(Op, Shape), String> {

@@ -152,7 +152,7 @@ impl Data {
         let batch_of = |place: u32| {
             let client = eligible[place as usize];
             let size = data.sizes[client as usize];
-            let batch = (config.schedule(size).batch as usize).min(SURVEY_SAMPLES);
+            let batch = (config.schedule(size).batch_size as usize).min(SURVEY_SAMPLES);
             self.client_batches(client, spread(size as usize, batch), batch)
         };
         let places = spread(eligible.len(), CHECKED_CLIENTS.min(eligible.len()));

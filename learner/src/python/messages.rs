@@ -24,6 +24,11 @@ pub(super) enum Request<'a> {
     Examine { trial: Batches, survey: Batches },
     /// Asks for the initial model, as [`Described`].
     Describe { with_constants: bool },
+    /// Asks for the cost of the forward pass of one sample of `survey`, as [`Counted`].
+    CountFlops { weights: &'a Packed<f32>, survey: Batches },
+    /// Asks for the mean class number of each of the user's clients, as [`Averaged`]. The model's output for `survey`
+    /// shows how the targets are to be read.
+    MeanLabels { weights: &'a Packed<f32>, survey: Batches },
     /// An aligned block of a cohort. The answer is [`Summed`].
     Train { jobs: Vec<Job> },
     /// One batch of test samples. The answer is [`crate::backend::Scores`].
@@ -173,6 +178,24 @@ pub(super) struct Probed {
 #[derive(Debug, PartialEq, Deserialize)]
 pub(super) struct Summed {
     pub(super) sum: Packed<f32>,
-    /// For each job the loss of each sample in turn, or none if it diverged.
-    pub(super) losses: Vec<Option<Packed<f32>>>,
+    /// One for each job, or none if it diverged.
+    pub(super) outcomes: Vec<Option<Outcome>>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Outcome {
+    /// The loss of each sample in turn.
+    pub(super) losses: Packed<f32>,
+    pub(super) update_norm: f64,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Counted {
+    pub(super) flops: f64,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Averaged {
+    /// In the order in which the user's function listed the clients.
+    pub(super) means: Packed<f32>,
 }

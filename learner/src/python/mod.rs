@@ -7,8 +7,11 @@ mod crew;
 mod data;
 mod messages;
 mod own_data;
+mod questions;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_with_torch;
 
 pub(crate) use own_data::gather;
 
@@ -21,17 +24,17 @@ use data::{Data, blame};
 use fedclock_base::{Error, Purpose, Result, digest, stream};
 use fedclock_data::probe_positions;
 use fedclock_protocol::{
-    Description, EVALUATION_BATCH, Findings, Job, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Packed, SumTree,
-    Summary,
+    Description, EVALUATION_BATCH, Findings, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Measured, Order, Packed,
+    Questions, SumTree, Summary,
 };
 use fedclock_python::Hook;
-use messages::{Built, Described, Examined, Format, Init, Probed, Request, Sgd, Summed};
+use messages::{Built, Described, Examined, Format, Init, Outcome, Probed, Request, Sgd, Summed};
 use own_data::record_files;
 use rand::Rng as _;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-/// A block of several jobs carries at most about this many values of a built-in source.
+/// A block of several orders carries at most about this many values of a built-in source.
 const BLOCK_VALUES: usize = 1 << 22;
 /// What a history calls its own figures. A model may supply `top_1` and `top_5`.
 const RESERVED: [&str; 6] = ["round", "clock", "loss", "perplexity", "client_spread", "client_worst_decile"];
@@ -41,11 +44,10 @@ pub(crate) struct Learner {
     settings: Settings,
     data: Data,
     summary: Summary,
+    /// Without the answers to any [`Questions`].
     findings: Findings,
     /// The part of the description that does not come from the data.
     model: Description,
-    /// The most jobs in one request to a worker.
-    largest_block: usize,
 }
 
 impl Learner {
@@ -77,7 +79,7 @@ impl Learner {
         check_limits(&examined, constant_bytes).map_err(|problem| Error::Input(format!("{hook}: {problem}")))?;
         let Described { weights, constants } = crew.ask_one(&Request::Describe { with_constants })?;
 
-        let (test_samples, values) = data.extent();
+        let (test_samples, _) = data.extent();
         // What the user's code made counts too, since it may have read anything.
         let made = [&examined.digest, &digest(bytemuck::cast_slice(data.sizes())), &settings.digest(&inputs)?];
         let summary = Summary {
@@ -89,7 +91,6 @@ impl Learner {
             test_samples: test_samples as u32,
             constant_bytes: constant_bytes as u32,
         };
-        let largest_block = BLOCK_VALUES / (values * work.iter().copied().max().unwrap_or(1) as usize);
         let findings = settings.findings(data.unused(), examined.has_ranks);
         let Examined { tensors, metrics, is_language_model, .. } = examined;
         let model = Description {
@@ -102,15 +103,19 @@ impl Learner {
             inputs,
             ..Description::default()
         };
-        Ok(Self { crew, settings, data, summary, findings, model, largest_block })
+        Ok(Self { crew, settings, data, summary, findings, model })
     }
 
     /// Aligned blocks that shrink towards the end, so that the workers finish together.
-    fn blocks(&self, jobs: usize) -> Vec<Range<usize>> {
-        let tree = SumTree::<()>::new(jobs);
+    fn blocks(&self, orders: &[Order]) -> Vec<Range<usize>> {
+        let (_, sample_values) = self.data.extent();
+        let longest_work = orders.iter().map(|order| order.work.samples() as usize).max().unwrap_or(1);
+        let largest_block = BLOCK_VALUES / (sample_values * longest_work);
+        let count = orders.len();
+        let tree = SumTree::<()>::new(count);
         let shares = 2 * self.crew.len() - 1;
         let from = |start: usize| {
-            (start < jobs).then(|| tree.block_from(start, ((jobs - start) / shares).min(self.largest_block)))
+            (start < count).then(|| tree.block_from(start, ((count - start) / shares).min(largest_block)))
         };
         std::iter::successors(from(0), |block| from(block.end)).collect()
     }
@@ -126,8 +131,19 @@ impl Backend for Learner {
         Description { client_ids, sizes, divergence, flipped, test_clients, ..self.model.clone() }
     }
 
-    fn findings(&self) -> Findings {
-        self.findings.clone()
+    fn findings(&mut self, questions: Questions) -> Result<Findings> {
+        let mut findings = self.findings.clone();
+        if questions.mean_labels {
+            findings.mean_labels = Packed(self.mean_labels()?);
+        }
+        if questions.forward_mflop {
+            findings.forward_mflop = Some(self.forward_mflop()?);
+        }
+        Ok(findings)
+    }
+
+    fn sizes(&self) -> &[u32] {
+        self.data.sizes()
     }
 
     fn work(&self) -> &[u32] {
@@ -139,45 +155,39 @@ impl Backend for Learner {
         Ok(())
     }
 
-    fn train(&mut self, jobs: &[Job]) -> Result<Trained> {
-        let blocks = self.blocks(jobs.len());
+    fn train(&mut self, orders: &[Order]) -> Result<Trained> {
+        let blocks = self.blocks(orders);
         let Settings { seed, client: config, .. } = &self.settings;
         let data = &self.data;
-        let work = &self.model.work;
-        let size_and_batch = |job: &Job| {
+        let spell_out = |Order { job, work, .. }: &Order| {
             let size = data.sizes()[job.client as usize];
-            (size, config.schedule(size).batch as usize)
-        };
-        let spell_out = |job: &Job| {
-            let (size, batch) = size_and_batch(job);
-            let order = local::batch_order(*seed, job, size, work[job.client as usize] as usize);
-            let samples = data.client_batches(job.client, order, batch);
-            let seed = local::dropout_key(*seed, job);
-            let client = data.name(job.client);
+            let positions = local::batch_order(*seed, job, size, work.samples() as usize);
             messages::Job {
-                client,
+                client: data.name(job.client),
                 size,
                 version: job.version,
                 weight: job.weight,
                 rate: config.rate(job.round),
-                seed,
-                samples,
+                seed: local::dropout_key(*seed, job),
+                samples: data.client_batches(job.client, positions, work.batch_size as usize),
             }
         };
-        let report = |(job, losses): (&Job, Option<Packed<f32>>)| {
-            let (size, batch) = size_and_batch(job);
-            local::report(&losses?, batch, size as usize)
+        let measure = |(order, outcome): (&Order, Option<Outcome>)| {
+            let Outcome { losses, update_norm } = outcome?;
+            let size = data.sizes()[order.job.client as usize];
+            let report = local::report(&losses, order.work.batch_size as usize, size as usize)?;
+            Some(Measured::new(report, update_norm))
         };
-        let tree = Mutex::new(SumTree::new(jobs.len()));
+        let tree = Mutex::new(SumTree::new(orders.len()));
         let results = self.crew.share(&blocks, |hand, block| {
-            let own = &jobs[block.clone()];
-            let Summed { sum, losses } = hand.call(&Request::Train { jobs: own.iter().map(spell_out).collect() })?;
+            let own = &orders[block.clone()];
+            let Summed { sum, outcomes } = hand.call(&Request::Train { jobs: own.iter().map(spell_out).collect() })?;
             let total = tree.lock().expect("another thread panicked").add_vector(block.clone(), sum.0);
-            Ok((total, own.iter().zip(losses).map(report).collect::<Vec<_>>()))
+            Ok((total, own.iter().zip(outcomes).map(measure).collect::<Vec<_>>()))
         })?;
-        let (totals, reports): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+        let (totals, measured): (Vec<_>, Vec<_>) = results.into_iter().unzip();
         let sum = totals.into_iter().flatten().next().expect("the last block completes the tree");
-        Ok(Trained { sum, reports: reports.concat() })
+        Ok(Trained { sum, measured: measured.concat() })
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores> {

@@ -28,6 +28,7 @@ fn the_recorded_requests_are_what_this_side_sends() {
         |weight, rate, samples| Job { client: "b".into(), size: 2, version: 3, weight, rate, seed: u64::MAX, samples };
     let (weight, twin) = (floats("weight", &[2], &[1.0, 2.0]), floats("twin", &[2], &[1.0, 2.0]));
     let tensors = vec![weight, twin, floats("scale", &[], &[2.0]), floats("last", &[], &[5.0])];
+    let initial = Packed(vec![1.0, 2.0, 5.0]);
     let frames = [
         frame(&Request::Load { hook: &load, seed: 1, clients: 100, path: None }),
         frame(&Request::Fingerprint { folder: "data".as_ref() }),
@@ -46,6 +47,8 @@ fn the_recorded_requests_are_what_this_side_sends() {
             survey: Batches::of(&stored, &[0, 1, 2], 128),
         }),
         frame(&Request::Describe { with_constants: true }),
+        frame(&Request::MeanLabels { weights: &initial, survey: Batches::own(None, vec![0, 0], 128) }),
+        frame(&Request::CountFlops { weights: &initial, survey: Batches::own(None, vec![0, 0], 128) }),
         frame(&ToLearner::Model { version: 3, oldest: 3, weights: Packed(vec![1.0, -1.0, 0.0]).into() }),
         frame(&Request::Train {
             jobs: vec![
@@ -97,12 +100,17 @@ fn the_recorded_replies_read_as_the_case_worked_by_hand() {
     assert!(examined.metrics == ["largest", "classes"] && examined.constant_bytes == 4 && !examined.is_language_model);
     let constants = vec![floats("scale", &[], &[2.0])];
     assert_eq!(Described { weights: Packed(vec![1.0, 2.0, 5.0]), constants }, next(rest));
+    assert_eq!(Averaged { means: Packed(vec![0.5, 0.0]) }, next(rest));
+    // The model only multiplies element by element.
+    assert_eq!(Counted { flops: 0.0 }, next(rest));
     next::<IgnoredAny>(rest);
 
     // The loss is 2 × x[label] × weight[label], and `last` is the mean of the last batch. The first job sees (3, 4)
     // and then (1, 2), and adds 2 × (-0.5, -2, 1.5). The second sees (2, 0), and adds (-1, 0, 1). The third overflows.
-    let losses = vec![Some(Packed(vec![-8.0, 2.0])), Some(Packed(vec![4.0])), None];
-    assert_eq!(Summed { sum: Packed(vec![-2.0, -4.0, 4.0]), losses }, next(rest));
+    // The last value of each is the buffer's, which is no part of a norm.
+    let outcome = |losses: &[f32], update_norm| Some(Outcome { losses: Packed(losses.into()), update_norm });
+    let outcomes = vec![outcome(&[-8.0, 2.0], 4.25f64.sqrt()), outcome(&[4.0], 1.0), None];
+    assert_eq!(Summed { sum: Packed(vec![-2.0, -4.0, 4.0]), outcomes }, next(rest));
     // That loss does not reward the label's score, so the model has no ranks.
     assert!(!examined.has_ranks && examined.warnings.len() == 1 && examined.warnings[0].contains("has no top-1"));
     let scores = Scores { losses: Packed(vec![-2.0]), ranks: Packed(vec![]), metrics: Packed(vec![2.0, 2.0]) };

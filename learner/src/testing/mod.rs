@@ -1,5 +1,6 @@
 //! What the tests of every back end share: small workloads, and the comparison with the plain reference.
 
+pub(crate) mod plans;
 mod reference;
 
 use crate::backend::Trainer;
@@ -8,13 +9,18 @@ use crate::settings::Settings;
 use crate::workload::Workload;
 use fedclock_base::{Purpose, stream};
 use fedclock_data::Shape;
-use fedclock_protocol::Job;
+use fedclock_protocol::{Job, Order, Work};
 use rand::RngExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) fn job(client: u32) -> Job {
     Job { client, launch: 0, round: 1, version: 0, weight: 1.0 }
+}
+
+/// The job with the work that the config gives its client.
+pub(crate) fn usual(workload: &Workload, job: Job) -> Order {
+    Order::new(job, workload.client.schedule(workload.data.sizes[job.client as usize]))
 }
 
 /// The workload of these settings, which are TOML.
@@ -29,7 +35,12 @@ pub(crate) fn workload(settings: &str, shape: Shape, sizes: &[usize], test: usiz
 
 /// Seeded models of odd shapes with every kind of layer and local option, each with three uneven clients.
 pub(crate) fn odd_workloads() -> impl Iterator<Item = (String, Arc<Workload>)> {
-    (0..).filter_map(|seed| {
+    odd_workloads_with(&[9, 1, 4])
+}
+
+/// The same models with clients of these sizes.
+fn odd_workloads_with(sizes: &[usize]) -> impl Iterator<Item = (String, Arc<Workload>)> {
+    (0..).filter_map(move |seed| {
         let mut rng = stream(seed, Purpose::InitialWeights, [0, 0]);
         let mut pick = |low: usize, high: usize| rng.random_range(low..=high);
         let shape = Shape::image(pick(1, 3), pick(3, 11), pick(3, 11));
@@ -74,7 +85,7 @@ pub(crate) fn odd_workloads() -> impl Iterator<Item = (String, Arc<Workload>)> {
             pick(1, 9),
             options[pick(0, 3)]
         );
-        let workload = workload(&settings, shape, &[9, 1, 4], 35)?;
+        let workload = workload(&settings, shape, sizes, 35)?;
         Some((format!("seed {seed}, {shape}: {settings}"), workload))
     })
 }
@@ -98,18 +109,28 @@ pub(crate) fn wide_workloads() -> impl Iterator<Item = (String, Arc<Workload>)> 
     })
 }
 
-fn fixture_folder(case: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/pytorch").join(case)
+fn fixture_folder(group: &str, case: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(group).join(case)
 }
 
 /// The workload of one of the cases that PyTorch has answers for.
 pub(crate) fn fixture(case: &str) -> Workload {
-    let folder = fixture_folder(case);
+    load(&fixture_settings(&fixture_folder("pytorch", case)).to_string())
+}
+
+/// The learners' part of the config in this folder.
+fn fixture_settings(folder: &Path) -> toml::Table {
     let mut config: toml::Table = std::fs::read_to_string(folder.join("config.toml")).unwrap().parse().unwrap();
     config.retain(|key, _| ["seed", "data", "model", "client"].contains(&key));
     config["data"]["path"] = folder.join("data.npz").to_str().unwrap().into();
     config["model"]["init"] = folder.join("init.safetensors").to_str().unwrap().into();
-    load(&config.to_string())
+    config
+}
+
+/// How far PyTorch moved each weight in the case in this folder.
+fn expected_delta(workload: &Workload, folder: &Path) -> Vec<f32> {
+    let expected = workload.model.read_weights(&std::fs::read(folder.join("expected.safetensors")).unwrap()).unwrap();
+    expected.iter().zip(&workload.initial).map(|(after, before)| after - before).collect()
 }
 
 /// Checks each tensor to a relative 1e-4 of its largest entry, past the rounding of the `f32` weights. NaN fails.
@@ -125,27 +146,34 @@ pub(crate) fn assert_close(workload: &Workload, actual: &[f32], expected: &[f64]
     }
 }
 
-/// Trains every client, from two model versions and with different weights, and evaluates the test set.
+/// Trains every client, from two model versions and with different weights, and evaluates the test set. The first client
+/// also takes one planned step on all its samples.
 pub(crate) fn assert_matches_reference(workload: &Workload, trainers: &mut [Box<dyn Trainer>], context: &str) {
     let versions = [workload.initial.clone(), workload.initial.iter().map(|w| -0.9 * w).collect()];
-    let jobs: Vec<Job> = (0..workload.work.len() as u32)
+    let mut orders: Vec<Order> = (0..workload.work.len() as u32)
         .map(|client| Job { launch: client, version: client % 2, weight: 1.0 / (1.0 + client as f32), ..job(client) })
+        .map(|job| usual(workload, job))
         .collect();
-    let (mut sum, mut reports) = (vec![0.0; workload.model.parameters], Vec::new());
-    for job in &jobs {
-        let (delta, report) = reference::train(workload, job, &versions[job.version as usize]);
-        sum.iter_mut().zip(delta).for_each(|(sum, delta)| *sum += f64::from(job.weight) * delta);
-        reports.push(report);
+    orders.push(Order::new(Job { launch: 1, ..job(0) }, Work::new(1, workload.data.sizes[0])));
+    let mut sum = vec![0.0; workload.model.parameters];
+    let mut measured = Vec::new();
+    for order in &orders {
+        let (delta, own) = reference::train(workload, order, &versions[order.job.version as usize]);
+        sum.iter_mut().zip(delta).for_each(|(sum, delta)| *sum += f64::from(order.job.weight) * delta);
+        measured.push(own);
     }
     let scores = reference::evaluate(workload, &versions[1]);
     let near = |a: f64, b: f64| (a - b).abs() <= 1e-4 * b.abs() + 1e-5;
     for trainer in trainers {
         let context = format!("{} on {context}", trainer.device());
         (0..).zip(&versions).for_each(|(version, weights)| trainer.store(version, 0, weights).unwrap());
-        let trained = trainer.train(&jobs).unwrap();
+        let trained = trainer.train(&orders).unwrap();
         assert_close(workload, &trained.sum, &sum, &context);
-        for (actual, expected) in trained.reports.iter().map(|report| report.unwrap()).zip(&reports) {
-            assert!(near(actual.loss, expected.loss) && near(actual.utility, expected.utility), "{context}");
+        for (actual, expected) in trained.measured.iter().map(|measured| measured.unwrap()).zip(&measured) {
+            assert!(near(actual.report.loss, expected.report.loss), "the loss of {context}");
+            assert!(near(actual.report.utility, expected.report.utility), "the utility of {context}");
+            let [norm, expected_norm] = [actual.update_norm, expected.update_norm];
+            assert!(near(norm, expected_norm), "the norm is {norm}, not {expected_norm}, for {context}");
         }
         let evaluated = trainer.evaluate(1, 0..scores.len()).unwrap();
         assert_eq!(trainer.score(1, &workload.data.test.select(&[1, 0])).unwrap(), [evaluated[1], evaluated[0]]);
@@ -161,10 +189,9 @@ pub(crate) fn assert_matches_reference(workload: &Workload, trainers: &mut [Box<
 #[test]
 fn the_reference_has_pytorchs_gradients() {
     for case in ["linear", "relu", "conv2d", "max-pool", "max-pool-overlap", "avg-pool", "dropout", "bytes"] {
-        let (workload, folder) = (fixture(case), fixture_folder(case));
-        let expected =
-            workload.model.read_weights(&std::fs::read(folder.join("expected.safetensors")).unwrap()).unwrap();
-        let moved: Vec<f32> = expected.iter().zip(&workload.initial).map(|(after, before)| after - before).collect();
-        assert_close(&workload, &moved, &reference::train(&workload, &job(0), &workload.initial).0, case);
+        let workload = fixture(case);
+        let moved = expected_delta(&workload, &fixture_folder("pytorch", case));
+        let (delta, _) = reference::train(&workload, &usual(&workload, job(0)), &workload.initial);
+        assert_close(&workload, &moved, &delta, case);
     }
 }

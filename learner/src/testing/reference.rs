@@ -5,7 +5,7 @@ use crate::local::DropoutMask;
 use crate::model::{Layer, Op};
 use crate::workload::Workload;
 use fedclock_data::{Features, Samples};
-use fedclock_protocol::{Job, Report};
+use fedclock_protocol::{Measured, Order};
 
 /// Calls `term(output, input, weight, factor)` for every product in a layer: output += factor × input × weight, where
 /// an absent weight is 1. Given its input every layer is such a sum, and its gradients follow from the same terms.
@@ -107,9 +107,9 @@ pub(crate) fn evaluate(workload: &Workload, weights: &[f32]) -> Vec<(f32, u8)> {
     (0..workload.data.test.len()).map(|row| sample(workload, &w, &workload.data.test, row, None)).collect()
 }
 
-/// A job's unweighted delta and its report.
-pub(crate) fn train(workload: &Workload, job: &Job, start: &[f32]) -> (Vec<f64>, Report) {
-    let (task, config) = (workload.task(job), &workload.client);
+/// An order's unweighted delta, and what it measures.
+pub(crate) fn train(workload: &Workload, order: &Order, start: &[f32]) -> (Vec<f64>, Measured) {
+    let (task, config) = (workload.task(order), &workload.client);
     let start: Vec<f64> = start.iter().map(|&w| w.into()).collect();
     let (mut w, mut velocity, mut losses) = (start.clone(), vec![0.0; start.len()], Vec::new());
     for (step, rows) in task.rows.chunks(task.batch).enumerate() {
@@ -128,5 +128,7 @@ pub(crate) fn train(workload: &Workload, job: &Job, start: &[f32]) -> (Vec<f64>,
             w[i] -= f64::from(task.rate) * velocity[i];
         }
     }
-    (w.iter().zip(start).map(|(w, start)| w - start).collect(), task.report(&losses).unwrap())
+    let delta: Vec<f64> = w.iter().zip(start).map(|(w, start)| w - start).collect();
+    let norm = delta.iter().map(|d| d * d).sum::<f64>().sqrt();
+    (delta, task.measured(&losses, norm).unwrap())
 }

@@ -75,6 +75,7 @@ struct Parameter {
     static std::string name() {
         using U = std::remove_const_t<T>;
         if (std::is_same_v<U, Task>) return "task" + std::to_string(sizeof(Task));
+        if (std::is_same_v<U, double>) return "f64";
         return std::is_same_v<U, float> ? "f32" : std::is_same_v<U, int> ? "i32" : std::is_same_v<U, unsigned char> ? "u8" : "?";
     }
     static T read(void* value) { return *static_cast<T*>(value); }

@@ -8,6 +8,16 @@ KERNEL begin(Buffer<const Task> tasks, Buffer<const float> versions, Buffer<floa
     FOR_EACH(i, len) own(weights, len)[i] = start_of(tasks, versions, len)[i];
 }
 
+// Leaves in sums[0] the sum of every thread's `share`, for thread 0 to read. All threads of the block must call it.
+INLINE void add_across_block(double* sums, double share) {
+    const int thread = threadIdx.x;
+    sums[thread] = share;
+    for (int half = THREADS / 2; half > 0; half /= 2) {
+        __syncthreads();
+        if (thread < half) sums[thread] += sums[thread + half];
+    }
+}
+
 // What each client's gradient must be multiplied by to keep its norm within `limit`. One block a client.
 KERNEL clip(Buffer<const Task> tasks, int step, Buffer<const float> gradients, int len, float limit,
             Buffer<float> factors) {
@@ -16,11 +26,7 @@ KERNEL clip(Buffer<const Task> tasks, int step, Buffer<const float> gradients, i
     const int thread = threadIdx.x;
     double sum = 0.0;
     for (int i = thread; i < len; i += THREADS) sum += (double)own(gradients, len)[i] * own(gradients, len)[i];
-    sums[thread] = sum;
-    for (int half = THREADS / 2; half > 0; half /= 2) {
-        __syncthreads();
-        if (thread < half) sums[thread] += sums[thread + half];
-    }
+    add_across_block(sums, sum);
     if (thread == 0) factors[blockIdx.y] = fminf(1.0f, (float)(limit / (sqrt(sums[0]) + 1e-6)));
 }
 
@@ -38,14 +44,21 @@ KERNEL sgd(Buffer<const Task> tasks, int step, Buffer<const float> versions, Buf
     }
 }
 
-// Turns weights into weighted deltas. Threads that find one not finite all write the same flag.
+// Turns weights into weighted deltas. Threads that find one not finite all write the same flag. Each block also sums the
+// squares of its part of the unweighted delta, as doubles, which no square of a float overflows.
 KERNEL finish(Buffer<const Task> tasks, Buffer<const float> versions, Buffer<float> weights, int len,
-              Buffer<int> diverged) {
+              Buffer<int> diverged, Buffer<double> squares) {
+    __shared__ double sums[THREADS];
+    double sum = 0.0;
     FOR_EACH(i, len) {
-        const float delta = (own(weights, len)[i] - start_of(tasks, versions, len)[i]) * tasks[blockIdx.y].weight;
-        own(weights, len)[i] = delta;
-        if (!is_finite(delta)) diverged[blockIdx.y] = 1;
+        const float delta = own(weights, len)[i] - start_of(tasks, versions, len)[i];
+        const float weighted = delta * tasks[blockIdx.y].weight;
+        own(weights, len)[i] = weighted;
+        if (!is_finite(weighted)) diverged[blockIdx.y] = 1;
+        sum += (double)delta * delta;
     }
+    add_across_block(sums, sum);
+    if (threadIdx.x == 0) own(squares, gridDim.x)[blockIdx.x] = sums[0];
 }
 
 // Adds the deltas of fewer than 2^16 clients in the order of the protocol's tree.
