@@ -32,6 +32,18 @@ impl DataConfig {
         self.0.is_decided_by_data(key)
     }
 
+    /// The value of `data.clients`.
+    #[doc(hidden)]
+    pub fn clients(&self) -> usize {
+        self.0.clients
+    }
+
+    /// The seed of the data's draws in a run that has `run_seed`.
+    #[doc(hidden)]
+    pub fn seed(&self, run_seed: u64) -> u64 {
+        self.0.seed(run_seed)
+    }
+
     /// Logs a warning for each setting that is not at its default, and that this source has no use for.
     pub fn warn_of_unused(&self) {
         self.0.warn_of_unused();

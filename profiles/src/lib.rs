@@ -93,6 +93,12 @@ impl ProfilesConfig {
         self.reference_mflop.is_some()
     }
 
+    /// The file of `profiles.capacity`, unless the devices are generated.
+    #[doc(hidden)]
+    pub fn capacity_file(&self) -> Option<&Path> {
+        (self.capacity != Path::new(GENERATED)).then_some(&self.capacity)
+    }
+
     /// The settings that name files, by key.
     pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
         let capacity = (self.capacity != Path::new(GENERATED)).then_some(("profiles.capacity", &mut self.capacity));

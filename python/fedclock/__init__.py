@@ -14,7 +14,19 @@ if TYPE_CHECKING:
     from ._commands import compare, replay, resume, run
 
 __version__ = "0.1.1"
-__all__ = ["Error", "Feedback", "InputError", "Plan", "RunError", "Tables", "compare", "load", "replay", "resume", "run"]
+__all__ = [
+    "Error",
+    "Feedback",
+    "InputError",
+    "Plan",
+    "RunError",
+    "Tables",
+    "compare",
+    "load",
+    "replay",
+    "resume",
+    "run",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -55,10 +55,10 @@ class Feedback(_Outcome):
         vars(feedback).update(details)
         return feedback
 
-    def _asdict(self) -> dict[str, Any]:  # type: ignore[misc]
+    def _asdict(self) -> dict[str, Any]:
         return super()._asdict() | vars(self)
 
-    def _replace(self, **changes: Any) -> "Feedback":  # type: ignore[misc]
+    def _replace(self, **changes: Any) -> "Feedback":
         return Feedback(**self._asdict() | changes)
 
     def __repr__(self) -> str:

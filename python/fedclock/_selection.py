@@ -90,6 +90,7 @@ class SelectionReader:
     def _number(self, value: Any, what: str) -> float | None:
         if value is None:
             return None
-        if isinstance(value, bool) or not isinstance(value, Real) or abs(value) > 1e300 and isinstance(value, int):
+        overflows_a_float = isinstance(value, int) and abs(value) > 1e300
+        if isinstance(value, bool) or not isinstance(value, Real) or overflows_a_float:
             raise Refusal(f"{self._place} {what} = {value!r:.80}, but it must be a number")
         return float(value)

@@ -1,8 +1,9 @@
 //! What a run's clients did, from its tables, and the charts of that.
 
-use crate::canvas::{COLOURS, Canvas, Medium, Scale, readable, swatch};
+use crate::canvas::{COLOURS, Canvas, Medium, Scale, swatch};
 use crate::curves::Curve;
-use fedclock_base::{Result, VirtualTime, gini};
+use crate::timeline::{self, Bar};
+use fedclock_base::{Result, gini};
 use fedclock_rundir::files::{CLIENTS, PARTICIPATION, ROUNDS};
 use fedclock_rundir::scan_as;
 use serde::Deserialize;
@@ -12,8 +13,8 @@ use std::path::Path;
 /// How launches are drawn. The colours differ in lightness too.
 const KINDS: [(&str, &str); 3] =
     [("aggregated", COLOURS[0]), ("pruned", COLOURS[4]), ("dropped or diverged", "#222222")];
-/// A timeline shows this many rounds from the middle of the run, and at most this many launches, evenly thinned.
-const TIMELINE: (u32, usize) = (3, 120);
+/// A timeline shows this many rounds from the middle of the run.
+const TIMELINE_ROUNDS: u32 = 3;
 
 #[derive(Deserialize)]
 struct ClientRow {
@@ -35,6 +36,15 @@ struct LaunchRow {
     finish: f64,
     outcome: String,
     staleness: Option<u32>,
+    download_s: Option<f64>,
+    compute_s: Option<f64>,
+    upload_s: Option<f64>,
+}
+
+impl LaunchRow {
+    fn phases(&self) -> Option<[f64; 3]> {
+        Some([self.download_s?, self.compute_s?, self.upload_s?])
+    }
 }
 
 /// Aggregated updates by their staleness.
@@ -73,8 +83,7 @@ pub(crate) struct Activity {
     pub(crate) staleness: Staleness,
     /// The launches of each kind, for each tenth of the eligible clients from fastest to slowest.
     by_speed: [[u64; 3]; 10],
-    /// Start, end and kind.
-    timeline: Vec<(f64, f64, usize)>,
+    timeline: Vec<Bar>,
 }
 
 impl Activity {
@@ -88,7 +97,7 @@ impl Activity {
         clients.sort_by(|a, b| a.0.total_cmp(&b.0));
         let ranks: HashMap<String, usize> = clients.into_iter().map(|(_, id)| id).zip(0..).collect();
         let mut updates = vec![0; ranks.len()];
-        let middle = (activity.rounds.len() as u32).saturating_sub(TIMELINE.0) / 2 + 1;
+        let middle = (activity.rounds.len() as u32).saturating_sub(TIMELINE_ROUNDS) / 2 + 1;
         scan_as(&dir.join(PARTICIPATION), |row: LaunchRow| {
             // Pruned and unfinished work stops when the round that ends it closes.
             let ended = row
@@ -101,8 +110,8 @@ impl Activity {
             let Some((staleness, &rank)) = row.staleness.zip(ranks.get(&row.client)) else { return };
             let kind = KINDS.iter().position(|(name, _)| *name == row.outcome).unwrap_or(2);
             activity.by_speed[10 * rank / ranks.len()][kind] += 1;
-            if (middle..middle + TIMELINE.0).contains(&row.round) {
-                activity.timeline.push((row.start, end, kind));
+            if (middle..middle + TIMELINE_ROUNDS).contains(&row.round) {
+                activity.timeline.push(Bar { start: row.start, end, colour: KINDS[kind].1, phases: row.phases() });
             }
             if kind > 0 {
                 activity.wasted_s += end - row.start;
@@ -140,26 +149,7 @@ impl Activity {
     }
 
     pub(crate) fn timeline_svg(&self) -> String {
-        let mut launches = self.timeline.clone();
-        launches.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
-        let launches: Vec<_> = launches.iter().step_by(launches.len().div_ceil(TIMELINE.1).max(1)).collect();
-        let first = launches.first().map_or(0.0, |launch| launch.0);
-        let last = launches.iter().map(|launch| launch.1).fold(first, f64::max);
-        let (unit_s, unit) = VirtualTime::from_seconds(last - first).unit();
-        let at = |seconds: f64| (seconds - first) / unit_s;
-        let title = format!("Virtual time ({unit}), counted from {}", readable(first));
-        let rows = launches.len().max(1) as f64;
-        let y = Scale { title: "Launches".into(), range: 0.0..rows, ticks: Vec::new() };
-        let mut canvas = Canvas::new(Scale::up_to(title, at(last), 0.0), y, 320.0);
-        for (top, &&(start, end, kind)) in (0..).map(|row| rows - f64::from(row)).zip(&launches) {
-            canvas.bar(at(start)..at(end), top - 0.85..top - 0.15, KINDS[kind].1);
-        }
-        const CLOSE: &str = r##"stroke="#444" stroke-dasharray="4 3""##;
-        for round in self.rounds.iter().filter(|round| round.clock > first && round.clock <= last) {
-            canvas.line([(at(round.clock), 0.0), (at(round.clock), rows)], CLOSE);
-        }
-        canvas.key("a round closes", CLOSE);
-        with_kinds(canvas)
+        with_kinds(timeline::draw(&self.timeline, self.rounds.iter().map(|round| round.clock)))
     }
 }
 

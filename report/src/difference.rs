@@ -2,11 +2,16 @@
 
 use csv::StringRecord;
 use fedclock_base::{Error, Result};
-use fedclock_rundir::files::{GROWING_RESULTS, HISTORY, HISTORY_PICKLE, MODEL, RESULTS, SAMPLER};
+use fedclock_rundir::files::{
+    CLIENTS, GROWING_RESULTS, HISTORY, HISTORY_PICKLE, MODEL, PARTICIPATION, RESULTS, SAMPLER,
+};
 use fedclock_rundir::{History, Point, Record, Status, whole_rows};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
+
+/// `clients.csv` and `participation.csv` had this many columns in the first release. A run from then is compared in those.
+const FIRST_COLUMNS: usize = 7;
 
 /// How one file of a run compares with that of its repetition.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +46,7 @@ pub fn differences(stored: &Path, record: &Record, fresh: &Path) -> Result<Vec<V
         }
         let (matches, round) = if !old.exists() || !new.exists() {
             (false, None)
-        } else if same_bytes(&old, &new).map_err(|cause| Error::in_file(&old, cause))? {
+        } else if is_repeated(&old, &new).map_err(|cause| Error::in_file(&old, cause))? {
             (true, None)
         } else if is_table || name == HISTORY {
             // A file that cannot be read is not the file that the run wrote.
@@ -54,6 +59,28 @@ pub fn differences(stored: &Path, record: &Record, fresh: &Path) -> Result<Vec<V
         verdicts.push(Verdict { name, matches, round });
     }
     Ok(verdicts)
+}
+
+/// Whether `new` has the bytes of `old`, apart from columns that were added since.
+fn is_repeated(old: &Path, new: &Path) -> std::io::Result<bool> {
+    if !has_first_columns(old) || has_first_columns(new) {
+        return same_bytes(old, new);
+    }
+    let first_columns = |path: &Path| {
+        let reader = csv::ReaderBuilder::new().has_headers(false).from_path(path)?;
+        let cut = |mut row: StringRecord| {
+            row.truncate(FIRST_COLUMNS);
+            row
+        };
+        std::io::Result::Ok(reader.into_records().map(move |row| row.map(cut).ok()))
+    };
+    Ok(first_columns(old)?.eq(first_columns(new)?))
+}
+
+/// Whether `path` is one of the two tables that have gained columns, and has none of those.
+fn has_first_columns(path: &Path) -> bool {
+    let width = || csv::Reader::from_path(path)?.headers().map(StringRecord::len);
+    (path.ends_with(CLIENTS) || path.ends_with(PARTICIPATION)) && width().is_ok_and(|width| width == FIRST_COLUMNS)
 }
 
 fn same_bytes(old: &Path, new: &Path) -> std::io::Result<bool> {
@@ -87,11 +114,15 @@ fn rows(path: &Path, record: &Record) -> csv::Result<impl Iterator<Item = csv::R
 }
 
 fn parting_row(old: &Path, new: &Path, record: &Record) -> Result<Option<u32>> {
+    let lacks_columns = has_first_columns(old);
     let find = || {
         let mut old = rows(old, record)?;
         let mut new = rows(new, record)?;
         loop {
-            let pair = [old.next().transpose()?, new.next().transpose()?];
+            let mut pair = [old.next().transpose()?, new.next().transpose()?];
+            if let Some((_, row)) = pair[1].as_mut().filter(|_| lacks_columns) {
+                row.truncate(FIRST_COLUMNS);
+            }
             if pair[0] != pair[1] || pair[0].is_none() {
                 return csv::Result::Ok(pair.into_iter().flatten().map(|(round, _)| round).min());
             }

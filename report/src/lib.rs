@@ -22,6 +22,7 @@ mod ranges;
 mod series;
 mod statistics;
 mod tensorboard;
+mod timeline;
 mod trace;
 
 pub use comparison::{Comparison, write_run_report};

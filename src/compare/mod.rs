@@ -3,6 +3,7 @@
 mod earlier;
 mod folder;
 mod grid;
+mod pairing;
 mod runs;
 mod study;
 mod unused;
@@ -50,7 +51,8 @@ pub fn compare(config: &Config, study: &Study, mut options: Options) -> Result<C
         Placement::Slurm { .. } => Vec::new(),
         _ => device::choose_for(options.compute.device, grid.first_of_each_variant())?,
     };
-    let notes = unused::notes(&grid);
+    let mut notes = unused::notes(&grid);
+    notes.extend(pairing::notes(&grid));
     for note in &notes {
         tracing::warn!("{}", printable(note));
     }

@@ -39,7 +39,7 @@ fn keys_that_the_data_decides(variant: &Variant) -> Vec<String> {
     undecided.filter(|&key| key == "eval.per_client" || data.is_decided_by_data(key)).map(str::to_owned).collect()
 }
 
-fn unused_once_loaded(learner_settings: &str) -> Unused {
+pub(super) fn unused_once_loaded(learner_settings: &str) -> Unused {
     // Data that does not load fails its own runs, which then say why.
     let Ok((description, findings)) = fedclock_learner::examine(learner_settings, Questions::default()) else {
         return Unused::default();

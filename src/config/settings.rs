@@ -77,6 +77,10 @@ impl Settings {
         &self.data
     }
 
+    pub(crate) fn data_seed(&self) -> u64 {
+        self.data.seed(self.seed)
+    }
+
     pub(crate) fn attached(&self) -> Option<Attached<'_>> {
         self.attach.as_deref().map(Attached::new)
     }

@@ -28,9 +28,8 @@ fn every_form_of_capacity_gives_the_same_devices() {
             "10": { "Computation": "20", "Communication": 2209.616 },
         }),
         json!({ "10": [20, 2209.616], "1": [40, 8000], "2": [150.5, 1500] }),
-        // 1/3000 + 1/1000 = 2/1500.
         json!([
-            { "client_id": 2, "computation": 150.5, "dl_kbps": 3000, "ul_kbps": 1000 },
+            { "client_id": 2, "computation": 150.5, "dl_kbps": 1500, "ul_kbps": 1500 },
             { "client_id": 10, "computation": 20, "communication": 2209.616 },
             { "client_id": 1, "computation": 40, "communication": 8000 },
         ]),
@@ -41,7 +40,10 @@ fn every_form_of_capacity_gives_the_same_devices() {
     let saved = "\u{feff}[draft] Fleet;;\r\n\r\nCommunication;ID;Computation\r\n2209,616;10;20\r\n;;\r\n8000;1;40\r\n1500;2;150,5\r\n";
     assert_eq!(converted(&sandbox, saved), CAPACITY);
     assert_eq!(converted(&sandbox, saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), CAPACITY);
-    assert!(converted(&sandbox, "client,computation,ul_kbps,dl_kbps\n2,5,1000,3000").ends_with("\n2,5.0,1500.0\n"));
+    // 1/3000 + 1/1000 = 2/1500.
+    let two_rates = "client,computation,communication,dl_kbps,ul_kbps\n2,5.0,1500.0,3000.0,1000.0\n";
+    assert_eq!(converted(&sandbox, "client,computation,ul_kbps,dl_kbps\n2,5,1000,3000"), two_rates);
+    assert_eq!(converted(&sandbox, two_rates), two_rates);
     assert_eq!(converted(&sandbox, CAPACITY.replace("\n10,", "\n1.000e+01,").replace("\n2,", "\n2.0E+00,")), CAPACITY);
     assert!(converted(&sandbox, "[[1, 2], [3, 4]]").ends_with("\n0,1.0,2.0\n1,3.0,4.0\n"));
 }

@@ -34,7 +34,7 @@ impl Sandbox {
         // This processor may round differently from the one that wrote the fixture.
         let log = self.log(&format!("resume {fixture}/run --set stop.wall_s=1e9 --accept-changes {sets}"));
         assert!(log.contains("from round 5") && !log.contains("has changed"), "{log}");
-        assert!(log.contains("the build was"), "{log}");
+        assert!(log.contains("the build was") || fixture == "checkpoint-v2", "{log}");
         let [resumed, whole] = ["run", "whole"].map(|run| format!("{fixture}/{run}"));
         let schedule = |run: &str| {
             let mut rows = self.table(&format!("{run}/participation.csv"));
@@ -53,6 +53,22 @@ fn stored_checkpoints_with_work_in_flight_and_under_async_go_on() {
     let sandbox = Sandbox::new();
     sandbox.assert_fixture_goes_on("checkpoint-v1-in-flight", "");
     sandbox.assert_fixture_goes_on("checkpoint-v1-async", "");
+    sandbox.assert_fixture_goes_on("checkpoint-v2", "");
+}
+
+#[test]
+fn a_run_from_before_the_columns_of_phases_is_verified_in_its_own_columns() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("run small.toml --out a");
+    let first_columns = |line: &str| line.split(',').take(7).collect::<Vec<_>>().join(",") + "\n";
+    let launches: String = sandbox.text("a/participation.csv").lines().map(first_columns).collect();
+    sandbox.write("a/participation.csv", &launches);
+    assert!(sandbox.ok("verify a").contains("byte for byte"));
+
+    let in_round_3 = launches.lines().find(|line| line.starts_with("3,") && line.contains("aggregated,0")).unwrap();
+    sandbox.edit("a/participation.csv", in_round_3, &format!("{in_round_3}1"));
+    let printed = sandbox.command("verify a").output().unwrap().stdout;
+    assert!(printed.starts_with(b"a differs, first in round 3"), "{}", String::from_utf8_lossy(&printed));
 }
 
 #[test]

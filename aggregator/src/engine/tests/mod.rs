@@ -58,7 +58,8 @@ pub(crate) fn engine_of(experiment: &Experiment, clients: &[TestClient], availab
 
 /// Client `i` takes `durations[i]` seconds, holds 10 × (i + 1) samples and processes all of them.
 fn engine_with(round: &str, sampler: &str, durations: &[f64], availability: Availability) -> Result<Engine> {
-    let client = |(i, &seconds)| TestClient { size: 10 * i, work: 10 * i, seconds, ..TestClient::default() };
+    let client =
+        |(i, &seconds): (u32, &f64)| TestClient { size: 10 * i, work: 10 * i, seconds, ..TestClient::default() };
     engine_of(&experiment(round, sampler), &(1..).zip(durations).map(client).collect::<Vec<_>>(), availability)
 }
 
