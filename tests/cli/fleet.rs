@@ -85,8 +85,8 @@ fn devices_follow_the_labels_by_the_correlation_for_every_seed() {
 #[test]
 fn a_comparison_warns_of_a_capacity_file_that_fits_one_partition() {
     let sandbox = Sandbox::new();
-    let rows: String = (0..400).map(|row| format!("{},{}\n", row % 40, row % 7)).collect();
-    sandbox.write("rows.csv", format!("label,x\n{rows}"));
+    let rows: String = (0..400).map(|row| format!("{},{},{}\n", row % 40, row % 7, row % 3)).collect();
+    sandbox.write("rows.csv", format!("label,x,y\n{rows}"));
     sandbox.write("classes.toml", BY_CLASS);
     let devices = |count: u32| (0..count).map(|id| format!("{id},{},900\n", 10 + id)).collect::<String>();
     sandbox.write("forty.csv", format!("client,computation,communication\n{}", devices(40)));

@@ -30,7 +30,7 @@ const WITH_PLANNER: &str = "--set sampler.policy=python --set sampler.python=pol
 impl Sandbox {
     /// Runs `small.toml` in the hard world with one learner, with five, and with a resume.
     fn assert_repeats_in_the_hard_world(&self, name: &str, sets: &str) {
-        let sets = format!("{HARD_WORLD} {sets}");
+        let sets = format!("{HARD_WORLD} --set data.synthetic.iid=true {sets}");
         self.ok(&format!("run small.toml {sets} --learners 1 --threads 1 --out {name}"));
         self.ok(&format!("run small.toml {sets} --learners 5 --out {name}-5"));
         self.assert_same_bytes(name, &format!("{name}-5"));
@@ -111,7 +111,11 @@ fn a_pile_up_of_stale_updates_is_named_once_and_top_up_ends_it() {
 fn a_policy_that_closes_its_own_rounds_is_refused_under_async() {
     let sandbox = Sandbox::new();
     for policy in ["pyramid", "poisson"] {
-        sandbox.fails(&format!("run small.toml --set round.mode=async --set sampler.policy={policy}"), 2, "async");
+        sandbox.fails(
+            &format!("run small.toml --set round.mode=async --set sampler.policy={policy}"),
+            2,
+            "plans whole rounds",
+        );
     }
 }
 

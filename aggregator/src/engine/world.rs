@@ -70,7 +70,8 @@ impl World {
         }
         let work = self.work(assignment);
         let Work { steps, batch_size, .. } = work;
-        if batch_size > self.batch_limit {
+        // The learners have checked the usual work.
+        if assignment.batch_size.is_some() && batch_size > self.batch_limit {
             return Err(format!("a batch_size of {batch_size}, and this model's limit is {}", self.batch_limit));
         }
         let is_planned = assignment.steps.is_some() || assignment.batch_size.is_some();
