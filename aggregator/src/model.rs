@@ -1,6 +1,6 @@
 //! The global model: one flat buffer of named tensors.
 
-use crate::optimizer::Optimizer;
+use crate::optimizer::{Aggregate, Optimizer};
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -23,13 +23,16 @@ impl Model {
         })
     }
 
-    /// Steps the parameters by `sum / divisor`, and sets the buffers to `sum / weight`, their weighted mean.
-    pub(crate) fn step(&mut self, optimizer: &mut Optimizer, sum: &[f32], divisor: f64, weight: f64) {
+    /// Steps the parameters by the round's update, and sets the buffers to their weighted mean.
+    pub(crate) fn step(&mut self, optimizer: &mut Optimizer, aggregate: &Aggregate) {
         let buffers: Vec<_> = self.ranges().filter(|(tensor, _)| tensor.is_buffer).map(|(_, range)| range).collect();
         let weights = &mut Arc::make_mut(&mut self.weights).0;
         // The optimiser treats each element apart, so what it makes of a buffer can simply be overwritten.
-        optimizer.step(weights, sum, divisor);
-        buffers.into_iter().flatten().for_each(|index| weights[index] = (f64::from(sum[index]) / weight) as f32);
+        optimizer.step(weights, aggregate);
+        let total_weight = aggregate.total_weight();
+        for index in buffers.into_iter().flatten() {
+            weights[index] = (f64::from(aggregate.sum[index]) / total_weight) as f32;
+        }
     }
 
     pub(crate) fn is_finite(&self) -> bool {
@@ -54,6 +57,7 @@ impl Model {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::optimizer::Part;
 
     #[test]
     fn buffers_are_averaged_past_the_optimiser_and_every_name_is_saved() {
@@ -65,9 +69,10 @@ mod tests {
             tensors: vec![tensor("weight", false, vec!["tied".into()]), tensor("variance", true, vec![])],
             constants: vec![frozen],
         };
-        let mut optimizer = Optimizer::new(&toml::from_str("avg.learning_rate = 10").unwrap());
+        let mut optimizer = Optimizer::new(&toml::from_str("avg.learning_rate = 10").unwrap(), &Default::default());
         // Weights 1 and 3, discounted to 1 and 1.5. The deltas are 1 and 2, and the variances 2 and 12.
-        model.step(&mut optimizer, &[1.0 + 3.0, 2.0 + 18.0], 4.0, 2.5);
+        let parts = [Part { weight: 1.0, staleness: 0 }, Part { weight: 1.5, staleness: 3 }];
+        model.step(&mut optimizer, &Aggregate { sum: &[1.0 + 3.0, 2.0 + 18.0], divisor: 4.0, parts: &parts });
         let bytes = model.to_safetensors().unwrap();
         let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
         let [weight, tied, variance, frozen] =

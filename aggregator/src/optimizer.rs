@@ -1,5 +1,6 @@
 //! How the global model moves, given a round's update.
 
+use crate::engine::RoundConfig;
 use fedclock_base::{Invalid, Unused, check};
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub struct ServerConfig {
     optimizer: Kind,
     pub(crate) weighting: Weighting,
+    /// Whether a stale update at once takes the steps of momentum that it has missed. By default it does under top-up.
+    #[serde(rename = "catch_up")]
+    catch_up: Option<bool>,
     avg: Avg,
     momentum: Momentum,
     adagrad: Adagrad,
@@ -102,7 +106,22 @@ impl ServerConfig {
         let mut unused = Unused::default();
         let tables = ["avg", "momentum", "adagrad", "adam", "yogi", "yogi-oort"];
         unused.add_alternatives("server", "optimizer", self.optimizer_name(), &tables);
+        if self.beta1() == 0.0 {
+            unused.add(&["server.catch_up"], "the server optimiser has no momentum");
+        }
         unused
+    }
+
+    /// The share of its momentum that the chosen optimiser keeps from one step to the next.
+    fn beta1(&self) -> f64 {
+        match self.optimizer {
+            Kind::Avg => 0.0,
+            Kind::Momentum => self.momentum.beta1,
+            Kind::Adagrad => self.adagrad.beta1,
+            Kind::Adam => self.adam.beta1,
+            Kind::Yogi => self.yogi.beta1,
+            Kind::YogiOort => self.yogi_oort.beta1,
+        }
     }
 
     pub(crate) fn optimizer_name(&self) -> &'static str {
@@ -117,51 +136,78 @@ impl ServerConfig {
     }
 }
 
+/// The updates that a round has accepted, added up.
+pub(crate) struct Aggregate<'a> {
+    /// The sum of their weighted deltas.
+    pub(crate) sum: &'a [f32],
+    /// The round's update is `sum / divisor`. It points the way that the clients moved.
+    pub(crate) divisor: f64,
+    pub(crate) parts: &'a [Part],
+}
+
+/// One of the updates in an [`Aggregate`].
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    /// What its delta was multiplied by.
+    pub(crate) weight: f64,
+    pub(crate) staleness: u32,
+}
+
+impl Aggregate<'_> {
+    pub(crate) fn total_weight(&self) -> f64 {
+        self.parts.iter().map(|part| part.weight).sum()
+    }
+
+    fn update(&self) -> impl Iterator<Item = f32> + Clone {
+        self.sum.iter().map(|sum| sum / self.divisor as f32)
+    }
+}
+
 pub(crate) struct Optimizer {
     config: ServerConfig,
+    catches_up: bool,
     /// Each weight's m and v; empty before the first step.
     pub(crate) moments: Vec<[f32; 2]>,
 }
 
 impl Optimizer {
-    pub(crate) fn new(config: &ServerConfig) -> Self {
-        Self { config: config.clone(), moments: Vec::new() }
+    pub(crate) fn new(config: &ServerConfig, round: &RoundConfig) -> Self {
+        let catches_up = config.catch_up.unwrap_or(round.tops_up()) && config.beta1() > 0.0;
+        Self { config: config.clone(), catches_up, moments: Vec::new() }
     }
 
-    /// Steps with the update `sum / divisor`, which points the way that the clients moved.
-    pub(crate) fn step(&mut self, weights: &mut [f32], sum: &[f32], divisor: f64) {
-        let update = sum.iter().map(|sum| sum / divisor as f32);
+    pub(crate) fn step(&mut self, weights: &mut [f32], aggregate: &Aggregate) {
+        let update = aggregate.update();
         match self.config.optimizer {
             Kind::Avg => {
                 let rate = self.config.avg.learning_rate as f32;
                 weights.iter_mut().zip(update).for_each(|(x, u)| *x += rate * u);
             }
             Kind::Momentum => {
-                let [rate, keep] = [self.config.momentum.learning_rate, self.config.momentum.beta1].map(|x| x as f32);
+                let Momentum { learning_rate, beta1 } = self.config.momentum;
+                let remaining = self.share_left_for_momentum(aggregate);
+                let [rate, keep, take] = [learning_rate, beta1, remaining].map(|x| x as f32);
+                let missed = ((1.0 - remaining) / (1.0 - beta1)) as f32;
                 self.moments.resize(weights.len(), [0.0; 2]);
                 for ((x, u), [m, _]) in weights.iter_mut().zip(update).zip(&mut self.moments) {
-                    *m = keep * *m + u;
-                    *x += rate * *m;
+                    *m = keep * *m + take * u;
+                    *x += rate * (*m + missed * u);
                 }
             }
             Kind::Adagrad => {
                 let Adagrad { learning_rate, tau, beta1, initial_v } = self.config.adagrad;
-                self.adapt(
-                    Adaptive { learning_rate, tau, beta1, beta2: 0.0, initial_v },
-                    weights,
-                    update,
-                    |_, square| square,
-                );
+                let settings = Adaptive { learning_rate, tau, beta1, beta2: 0.0, initial_v };
+                self.adapt(settings, weights, aggregate, |_, square| square);
             }
-            Kind::Adam => self.adapt(self.config.adam, weights, update, |v, square| square - v),
-            Kind::Yogi => self.adapt(self.config.yogi, weights, update, yogi),
+            Kind::Adam => self.adapt(self.config.adam, weights, aggregate, |v, square| square - v),
+            Kind::Yogi => self.adapt(self.config.yogi, weights, aggregate, yogi),
             Kind::YogiOort if self.moments.is_empty() => {
                 self.moments.extend(update.clone().map(|u| [u, u * u]));
                 weights.iter_mut().zip(update).for_each(|(x, u)| *x += u);
             }
             Kind::YogiOort => {
                 let YogiOort { learning_rate, tau, beta1, beta2 } = self.config.yogi_oort;
-                self.adapt(Adaptive { learning_rate, tau, beta1, beta2, initial_v: 0.0 }, weights, update, yogi);
+                self.adapt(Adaptive { learning_rate, tau, beta1, beta2, initial_v: 0.0 }, weights, aggregate, yogi);
             }
         }
     }
@@ -171,17 +217,33 @@ impl Optimizer {
         &mut self,
         settings: Adaptive,
         weights: &mut [f32],
-        update: impl Iterator<Item = f32>,
+        aggregate: &Aggregate,
         pull: impl Fn(f32, f32) -> f32,
     ) {
         let Adaptive { learning_rate, tau, beta1, beta2, initial_v } = settings;
-        let [rate, tau, keep, take, pace] = [learning_rate, tau, beta1, 1.0 - beta1, 1.0 - beta2].map(|x| x as f32);
+        let remaining = self.share_left_for_momentum(aggregate);
+        let [rate, tau, keep, pace] = [learning_rate, tau, beta1, 1.0 - beta2].map(|x| x as f32);
+        let take = ((1.0 - beta1) * remaining) as f32;
+        let missed = (1.0 - remaining) as f32;
         self.moments.resize(weights.len(), [0.0, initial_v as f32]);
-        for ((x, u), [m, v]) in weights.iter_mut().zip(update).zip(&mut self.moments) {
+        for ((x, u), [m, v]) in weights.iter_mut().zip(aggregate.update()).zip(&mut self.moments) {
             *m = keep * *m + take * u;
             *v += pace * pull(*v, u * u);
-            *x += rate * *m / (v.sqrt() + tau);
+            *x += rate * (*m + missed * u) / (v.sqrt() + tau);
         }
+    }
+
+    /// Momentum spreads an update over this step and all later ones. Had an update come τ rounds ago, when it was due,
+    /// only β₁^τ of it would be left to spread. To catch up, the rest is applied at once. Without that, the delay adds
+    /// to the lag that momentum already has, and the model swings back and forth.
+    fn share_left_for_momentum(&self, aggregate: &Aggregate) -> f64 {
+        if !self.catches_up {
+            return 1.0;
+        }
+        let left_of = |part: &Part| part.weight * libm::pow(self.config.beta1(), part.staleness.into());
+        let share = aggregate.parts.iter().map(left_of).sum::<f64>() / aggregate.total_weight();
+        // A steep discount can round every weight down to 0.
+        if share.is_nan() { 1.0 } else { share }
     }
 }
 
@@ -196,12 +258,33 @@ mod tests {
 
     /// Checks a weight's path from 0 under the updates 2, −1 and 4, and its mirror image.
     fn assert_path(settings: &str, expected: [f32; 3]) {
-        let mut optimizer = Optimizer::new(&toml::from_str(settings).unwrap());
+        assert_late_path(settings, "", expected);
+    }
+
+    /// Of each update's weight, a third is fresh and the rest is two rounds late.
+    fn assert_late_path(settings: &str, round: &str, expected: [f32; 3]) {
+        let mut optimizer = Optimizer::new(&toml::from_str(settings).unwrap(), &toml::from_str(round).unwrap());
+        let parts = [Part { weight: 1.0, staleness: 0 }, Part { weight: 2.0, staleness: 2 }];
         let mut weights = [0.0; 2];
         for (update, expected) in [2.0, -1.0, 4.0].into_iter().zip(expected) {
-            optimizer.step(&mut weights, &[3.0 * update, -3.0 * update], 3.0);
+            optimizer
+                .step(&mut weights, &Aggregate { sum: &[3.0 * update, -3.0 * update], divisor: 3.0, parts: &parts });
             assert!((weights[0] - expected).abs() < 1e-5 && weights[1] == -weights[0], "{weights:?} for {expected}");
         }
+    }
+
+    #[test]
+    fn late_updates_catch_up_under_top_up_or_when_asked() {
+        // (1 + 2 × 0.5²) / 3 = 1/2 of each update is left for the momentum, so m is 1, 0, 2.
+        // The steps that it missed add up to (1 − 1/2) / (1 − 0.5) = 1 times the update.
+        let momentum = "optimizer = 'momentum'\nmomentum.beta1 = 0.5";
+        let top_up = "launch = 'top-up'";
+        assert_late_path(momentum, top_up, [3.0, 2.0, 8.0]);
+        assert_late_path(&format!("{momentum}\ncatch_up = true"), "", [3.0, 2.0, 8.0]);
+        assert_late_path(&format!("{momentum}\ncatch_up = false"), top_up, [2.0, 2.0, 6.0]);
+        // m: 1/2, 0, 1. With half the update: 3/2, −1/2, 3. v: 1, 1, 5.
+        let yogi = "optimizer = 'yogi'\nyogi = { learning_rate = 3, tau = 0.5, beta1 = 0.5, beta2 = 0.75 }";
+        assert_late_path(yogi, top_up, [3.0, 2.0, 2.0 + 9.0 / (5f32.sqrt() + 0.5)]);
     }
 
     #[test]

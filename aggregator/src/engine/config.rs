@@ -107,7 +107,7 @@ impl RoundConfig {
         } else {
             unused.add(&["round.concurrency"], "round.mode is \"rounds\"");
         }
-        let of_stale_updates = ["round.stale_exponent", "round.divide_by"];
+        let of_stale_updates = ["round.stale_exponent", "round.divide_by", "server.catch_up"];
         let why_all_are_awaited = match size {
             RoundSize::Configured if !self.is_async() && self.cohort_size() == self.participants => {
                 Some("a round launches no more clients than round.participants, and so waits for them all")
@@ -144,6 +144,10 @@ impl RoundConfig {
 
     pub(crate) fn is_async(&self) -> bool {
         self.mode == Mode::Async
+    }
+
+    pub(crate) fn tops_up(&self) -> bool {
+        self.launch == Launching::TopUp && !self.is_async() && !self.fixed_clients
     }
 
     pub(super) fn staleness(&self) -> u32 {

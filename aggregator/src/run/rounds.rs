@@ -2,6 +2,7 @@
 
 use super::state::{Phase, Run, Symptom, TimingRow};
 use crate::engine::{Scheduled, Step, Update};
+use crate::optimizer::{Aggregate, Part};
 use crate::progress::{Conclusion, Event, Stop, Timing};
 use fedclock_base::Result;
 use fedclock_protocol::{Job, Measured, Order};
@@ -141,13 +142,16 @@ impl Run<'_> {
         let state = &mut self.state;
         let mut stopwatch = Stopwatch::start();
         let finite_updates = scheduled.updates.iter().zip(reports).filter(|(_, report)| report.is_some());
-        let total_weight = finite_updates.map(|(update, _)| f64::from(update.weight)).sum();
+        let finite_updates: Vec<Update> = finite_updates.map(|(&update, _)| update).collect();
         let round = state.engine.settle(scheduled, reports)?;
         timing.schedule_s += stopwatch.lap_s();
 
         let mut next_phase = Phase::Ready;
         if round.divisor > 0.0 {
-            state.model.step(&mut state.optimizer, sum, round.divisor, total_weight);
+            let part =
+                |update: &Update| Part { weight: update.weight.into(), staleness: round.number - update.launch.round };
+            let parts: Vec<Part> = finite_updates.iter().map(part).collect();
+            state.model.step(&mut state.optimizer, &Aggregate { sum, divisor: round.divisor, parts: &parts });
             if !state.model.is_finite() {
                 next_phase = Phase::Diverged(Symptom::ModelNotFinite);
             }

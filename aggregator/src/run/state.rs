@@ -71,7 +71,7 @@ impl State {
         Self {
             phase: Phase::Ready,
             engine,
-            optimizer: Optimizer::new(&experiment.server),
+            optimizer: Optimizer::new(&experiment.server, &experiment.round),
             model,
             progress: Progress::default(),
             clock_before_last: VirtualTime::ZERO,
