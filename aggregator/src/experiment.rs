@@ -89,6 +89,11 @@ impl Experiment {
         Some(self.sampler.policy_name()).filter(|&name| self.own_policy.is_none() && name != "python")
     }
 
+    /// The `[round]` section as the policy leaves it.
+    pub(crate) fn round_in_effect(&self) -> RoundConfig {
+        if self.built_in_policy() == Some("poisson") { self.round.without_top_up() } else { self.round.clone() }
+    }
+
     /// Fails on an impossible value outside `learner_settings`, which the learners check.
     pub fn validate(&self) -> Result<(), Invalid> {
         check::between("rounds", self.rounds, 0, MAX_ROUNDS)?;

@@ -146,7 +146,8 @@ impl Fleet {
         let Capacity { computation, communication, .. } = self.capacity(client);
         Error::Input(format!(
             "a device with computation {computation:?} and communication {communication:?} would take {seconds:e} s \
-             a round, and the limit is {:e} s; check the units in [profiles] and {}",
+             a round, and the limit is {:e} s; check the units in {}, and clock_factor, model_kbit, jitter and \
+             reference_mflop in [profiles]",
             VirtualTime::LIMIT_S,
             self.config.capacity.display(),
         ))

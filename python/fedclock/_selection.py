@@ -48,7 +48,7 @@ class SelectionReader:
             if abs(client) < 2**63:
                 return client
         advice = "return whole numbers out of `available`"
-        if isinstance(pick, str) and pick.startswith(("deadline", "wait")):
+        if isinstance(pick, str) and pick.startswith(("clients", "deadline", "wait")):
             advice = "what concerns the whole round goes into fedclock.Plan(clients, deadline_s=..., wait_for=...)"
         raise Refusal(f"{self._place} returned {pick!r:.80} as a client; {advice}")
 
@@ -90,6 +90,8 @@ class SelectionReader:
     def _number(self, value: Any, what: str) -> float | None:
         if value is None:
             return None
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value.item()
         overflows_a_float = isinstance(value, int) and abs(value) > 1e300
         if isinstance(value, bool) or not isinstance(value, Real) or overflows_a_float:
             raise Refusal(f"{self._place} {what} = {value!r:.80}, but it must be a number")

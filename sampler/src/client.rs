@@ -21,18 +21,39 @@ pub struct Client {
     pub duration: VirtualTime,
     download: VirtualTime,
     upload: VirtualTime,
+    is_unheard: bool,
 }
 
 impl Client {
     /// A client that does all its work in one step, and whose transfers take no time.
     pub fn new(size: u32, work: u32, duration: VirtualTime) -> Self {
         let no_time = VirtualTime::ZERO;
-        Self { size, work, batch_size: work, weight: size, duration, download: no_time, upload: no_time }
+        Self {
+            size,
+            work,
+            batch_size: work,
+            weight: size,
+            duration,
+            download: no_time,
+            upload: no_time,
+            is_unheard: false,
+        }
     }
 
     /// The same client with these times, whose total becomes its duration.
     pub fn with_phases(self, phases: Phases) -> Self {
         Self { duration: phases.total(), download: phases.download, upload: phases.upload, ..self }
+    }
+
+    /// The same client, of whose times nothing has been observed.
+    #[doc(hidden)]
+    pub fn unheard(self) -> Self {
+        Self { is_unheard: true, ..self }
+    }
+
+    /// Whether its times are only those of the median client, because none of its own have been observed yet.
+    pub fn is_unheard(&self) -> bool {
+        self.is_unheard
     }
 
     /// The three parts of its duration. Only the compute time grows with the work.

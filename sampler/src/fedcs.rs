@@ -32,7 +32,10 @@ impl FedCs {
         let mut eligible = eligible_durations(clients);
         let middle = eligible.len() / 2;
         let deadline = config.deadline_s.map_or(*eligible.select_nth_unstable(middle).1, VirtualTime::from_seconds);
-        let durations = clients.iter().map(|client| client.duration).collect();
+        // A client that was never tried may fit. Otherwise a median past the deadline would shut them all out for good.
+        let hoped_for =
+            |client: &Client| if client.is_unheard() { client.duration.min(deadline) } else { client.duration };
+        let durations = clients.iter().map(hoped_for).collect();
         Self { config: config.clone(), deadline, durations, are_durations_estimates: false }
     }
 }

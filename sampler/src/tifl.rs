@@ -83,7 +83,9 @@ impl Sampler for Tifl {
 
     fn revise(&mut self, clients: &[Client]) {
         let mut fastest_first: Vec<usize> = (0..clients.len()).filter(|&client| clients[client].eligible()).collect();
-        fastest_first.sort_by_key(|&client| clients[client].duration);
+        // Ids often follow the data, so equal durations are put in a scrambled order of ids.
+        let scrambled = |client: usize| (client as u32).wrapping_mul(0x9E37_79B1);
+        fastest_first.sort_by_key(|&client| (clients[client].duration, scrambled(client)));
         for (rank, &client) in fastest_first.iter().enumerate() {
             self.tier_of[client] = rank * self.tiers.len() / fastest_first.len();
         }

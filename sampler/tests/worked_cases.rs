@@ -231,3 +231,18 @@ fn poisson_takes_each_available_client_by_its_share_of_all_eligible_ones() {
     let variance = counts.iter().map(|count| (count - mean).powi(2)).sum::<f64>() / 5000.0;
     assert!((mean - 5.0).abs() < 0.1 && (variance - 4.75).abs() < 0.3, "{mean} {variance}");
 }
+
+#[test]
+fn fedcs_gives_its_spare_places_to_clients_that_it_has_not_heard_from() {
+    let (mut sampler, all) = build("policy = 'fedcs'\nfedcs = { deadline_s = 8, pool = 4 }", &[(5, 1); 4]);
+    let taking = |seconds| Client::new(5, 5, VirtualTime::from_seconds(seconds));
+    sampler.revise(&[taking(9.0), taking(9.0).unheard(), taking(7.0), taking(20.0)]);
+    assert_eq!(pick(&mut *sampler, Request::new(1, 3, &all, true), 0), [1, 2]);
+}
+
+#[test]
+fn tifl_spreads_equal_clients_over_its_tiers() {
+    let (mut sampler, all) = build("policy = 'tifl'", &[(5, 1); 100]);
+    let tier = pick(&mut *sampler, Request::new(1, 100, &all, true), 0);
+    assert!(tier.len() == 20 && tier[0] < 10 && tier[19] >= 90, "{tier:?}");
+}

@@ -1,9 +1,19 @@
 //! Every shipped config learns.
 
 use crate::{Sandbox, repository, shared};
+use std::path::Path;
 
 /// The Fashion-MNIST configs, and the top-1 accuracy that each must end above.
 const FLOORS: [(&str, f64); 3] = [("fashion-fedavg", 82.0), ("fashion-oort", 80.0), ("fashion-stale", 75.0)];
+
+const CORRELATED: &str = "correlated-fleet.toml";
+
+/// The command on a study's second line, without its number of seeds.
+fn command_of(study: &Path) -> String {
+    let text = std::fs::read_to_string(study).unwrap();
+    let command = text.lines().nth(1).unwrap().strip_prefix("#   fedclock ").unwrap();
+    command.replace("configs/", "@configs/").replace('\'', "").replace("--seeds 5", "")
+}
 
 #[test]
 fn the_quickstart_gains_25_points_and_no_config_lacks_a_floor() {
@@ -53,12 +63,26 @@ fn fashion_oort_reaches_80_percent_at_least_twice_as_soon_as_random() {
 
 #[test]
 #[ignore = "needs Fashion-MNIST"]
+fn fashion_on_a_correlated_fleet_the_fastest_clients_end_behind_oort() {
+    let sandbox = Sandbox::new();
+    let command = command_of(&repository("configs/studies").join(CORRELATED));
+    sandbox.ok(&format!("{command} --seeds 1 --set eval.every=1000 --out c"));
+    let accuracies = sandbox.column("c/summary.csv", "final_top_1");
+    let [_, oort, fedcs, fastest] = accuracies[..] else { panic!("{accuracies:?}") };
+    assert!(fedcs < oort && fastest + 30.0 < oort, "{accuracies:?}");
+}
+
+#[test]
+#[ignore = "needs Fashion-MNIST"]
 fn fashion_studies_run_as_their_first_lines_say_and_learn() {
     let sandbox = Sandbox::new();
     for (index, entry) in std::fs::read_dir(repository("configs/studies")).unwrap().enumerate() {
-        let text = std::fs::read_to_string(entry.unwrap().path()).unwrap();
-        let command = text.lines().nth(1).unwrap().strip_prefix("#   fedclock ").unwrap();
-        let command = command.replace("configs/", "@configs/").replace('\'', "").replace("--seeds 5", "");
+        let study = entry.unwrap().path();
+        // Its clients have two classes each, and learn too slowly for so short a run.
+        if study.ends_with(CORRELATED) {
+            continue;
+        }
+        let command = command_of(&study);
         sandbox.ok(&format!("{command} --seeds 1 --set rounds=12 --set eval.every=12 --out {index}"));
         let accuracies = sandbox.column(&format!("{index}/summary.csv"), "final_top_1");
         assert!(accuracies.len() > 1 && accuracies.iter().all(|&top_1| top_1 > 25.0), "{command}: {accuracies:?}");

@@ -132,6 +132,8 @@ impl RoundConfig {
         }
         if self.fixed_clients {
             unused.add(&["round.resample_every", "round.launch"], "round.fixed_clients is true");
+        } else if self.resample_every > 1 {
+            unused.add(&["round.launch"], "round.resample_every keeps a whole cohort for several rounds");
         }
         unused
     }
@@ -146,8 +148,14 @@ impl RoundConfig {
         self.mode == Mode::Async
     }
 
+    /// A cohort that is kept for several rounds is always a whole one.
     pub(crate) fn tops_up(&self) -> bool {
-        self.launch == Launching::TopUp && !self.is_async() && !self.fixed_clients
+        self.launch == Launching::TopUp && !self.is_async() && !self.fixed_clients && self.resample_every == 1
+    }
+
+    /// The same settings for a policy that decides by itself how many it launches.
+    pub(crate) fn without_top_up(&self) -> Self {
+        Self { launch: Launching::Full, ..self.clone() }
     }
 
     pub(super) fn staleness(&self) -> u32 {
@@ -165,10 +173,7 @@ impl RoundConfig {
 
     /// How many clients a round launches when so many are still `in_flight`.
     pub(super) fn launches(&self, in_flight: usize) -> usize {
-        match self.launch {
-            Launching::Full => self.cohort_size(),
-            Launching::TopUp => self.cohort_size().saturating_sub(in_flight),
-        }
+        if self.tops_up() { self.cohort_size().saturating_sub(in_flight) } else { self.cohort_size() }
     }
 
     /// What to change when more work is launched than the rounds take in.

@@ -208,7 +208,7 @@ impl Engine {
         let estimates = observations.as_ref().map(|nothing_yet| nothing_yet.estimates(&world.clients));
         let known_clients = estimates.as_ref().unwrap_or(&world.clients);
         let mut engine = Self {
-            config: experiment.round.clone(),
+            config: experiment.round_in_effect(),
             noise: experiment.sampler.noise(),
             seed: experiment.seed,
             launches: vec![0; world.clients.len()],

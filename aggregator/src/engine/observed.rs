@@ -7,26 +7,31 @@ use std::collections::BTreeMap;
 
 /// Every client's compute time until one has been heard from. It only matters that all have the same.
 const FIRST_GUESS: VirtualTime = VirtualTime::from_micros(1_000_000);
+const MICROSECOND: VirtualTime = VirtualTime::from_micros(1);
 
 /// For each client that has been heard from, the estimated times of its usual launch.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Observations(BTreeMap<ClientId, Phases>);
 
 impl Observations {
-    /// Learns from one launch of a client that usually processes `usual_samples`.
-    pub(super) fn learn(&mut self, feedback: &Feedback, usual_samples: u32) {
-        let usual_over_given = f64::from(usual_samples) / (f64::from(feedback.steps) * f64::from(feedback.batch_size));
-        if let Some(mut measured) = feedback.phases {
-            measured.compute = scaled(measured.compute, usual_over_given).max(VirtualTime::from_micros(1));
-            self.0.insert(feedback.client, measured);
-        } else if feedback.outcome == Outcome::Pruned {
-            // Less work than usual cannot have taken longer, and more work at most in proportion.
-            let lower_bound = scaled(feedback.duration(), usual_over_given.min(1.0));
-            let mut estimate = self.0.get(&feedback.client).copied().unwrap_or_default();
-            if lower_bound > estimate.total() {
-                // Nothing tells which phase took the time, so it counts as compute.
-                estimate.compute = lower_bound - estimate.download - estimate.upload;
-                self.0.insert(feedback.client, estimate);
+    /// Learns from the launches that ended in a round.
+    pub(super) fn learn(&mut self, feedback: &[Feedback], clients: &[Client]) {
+        let unheard = self.median().unwrap_or_default();
+        for entry in feedback {
+            let usual_samples = f64::from(clients[entry.client.index()].work);
+            let usual_over_given = usual_samples / (f64::from(entry.steps) * f64::from(entry.batch_size));
+            if let Some(mut measured) = entry.phases {
+                measured.compute = scaled(measured.compute, usual_over_given).max(MICROSECOND);
+                self.0.insert(entry.client, measured);
+            } else if entry.outcome == Outcome::Pruned {
+                // It needed longer than it got. Less work than usual cannot have taken longer than the usual work, and
+                // more work at most in proportion.
+                let lower_bound = scaled(entry.duration(), usual_over_given.min(1.0)) + MICROSECOND;
+                let estimate = self.0.entry(entry.client).or_insert(unheard);
+                if lower_bound > estimate.total() {
+                    // Nothing tells which phase took the time, so it counts as compute.
+                    estimate.compute = lower_bound - estimate.download - estimate.upload;
+                }
             }
         }
     }
@@ -34,7 +39,7 @@ impl Observations {
     /// `clients` with estimates in place of all their times.
     pub(super) fn estimates(&self, clients: &[Client]) -> Vec<Client> {
         let unheard = self.median().unwrap_or(Phases::new(VirtualTime::ZERO, FIRST_GUESS, VirtualTime::ZERO));
-        let mut estimates: Vec<Client> = clients.iter().map(|client| client.with_phases(unheard)).collect();
+        let mut estimates: Vec<Client> = clients.iter().map(|client| client.with_phases(unheard).unheard()).collect();
         for (client, &phases) in &self.0 {
             estimates[client.index()] = clients[client.index()].with_phases(phases);
         }

@@ -10,7 +10,7 @@ impl Engine {
     pub(super) fn ask_policy(&mut self, count: usize) -> Result<Plan, Halt> {
         let (available, online_until) = self.roster.available();
         if available.is_empty() || count == 0 {
-            return Ok(Plan::default());
+            return Ok(self.plan_without_launches());
         }
         let known_online_until = if self.observations.is_some() { &[] } else { online_until };
         let must_pick = self.flights.is_empty();
@@ -43,6 +43,15 @@ impl Engine {
             Halt::Failed(Error::Input(format!("round {}: the policy {:?} {problem}", self.round, self.policy)))
         })?;
         Ok(plan)
+    }
+
+    /// A round in which the policy cannot be asked closes as its last plan said. With nobody launched it waits for at
+    /// least one update, or the clock would stand still.
+    fn plan_without_launches(&self) -> Plan {
+        let mut plan = Plan::default();
+        plan.deadline = self.cohort.plan.deadline;
+        plan.wait_for = self.cohort.plan.wait_for.filter(|&updates| updates > 0);
+        plan
     }
 
     fn check_picks(&self, plan: &Plan, count: usize) -> Result<(), Halt> {
@@ -84,9 +93,7 @@ impl Engine {
     pub(super) fn tell_policy(&mut self, endings: &[Ending]) -> Result<()> {
         let feedback: Vec<Feedback> = endings.iter().map(|ending| self.feedback(ending)).collect();
         if let Some(observations) = &mut self.observations {
-            for entry in &feedback {
-                observations.learn(entry, self.world.clients[entry.client.index()].work);
-            }
+            observations.learn(&feedback, &self.world.clients);
         }
         self.revise_estimates()?;
         self.sampler.observe(self.head_start + self.round, &feedback);

@@ -71,7 +71,7 @@ impl State {
         Self {
             phase: Phase::Ready,
             engine,
-            optimizer: Optimizer::new(&experiment.server, &experiment.round),
+            optimizer: Optimizer::new(&experiment.server, &experiment.round_in_effect()),
             model,
             progress: Progress::default(),
             clock_before_last: VirtualTime::ZERO,

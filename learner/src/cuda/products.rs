@@ -92,13 +92,7 @@ impl Product {
         room: Room,
     ) -> Result<Self> {
         let extents = [rows[0].len(), columns[0].len(), depth[0].len()];
-        let usual = |extent: usize, per_sample: usize| {
-            if per_sample == 0 {
-                extent
-            } else {
-                (if std::env::var_os("ZZ").is_some() { room.actual } else { room.usual }) * per_sample
-            }
-        };
+        let usual = |extent: usize, per_sample: usize| if per_sample == 0 { extent } else { room.usual * per_sample };
         let usual_extents = [extents[0], usual(extents[1], per_sample[0]), usual(extents[2], per_sample[1])];
         // The tile that wastes least, where loading a value counts like 16 multiplications.
         let cost = |&(_, tile): &(&str, [usize; 3])| {

@@ -2,6 +2,7 @@
 
 use super::plans::{scripted, usual};
 use super::*;
+use fedclock_sampler::{Client, Feedback};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -14,8 +15,26 @@ fn estimates_come_from_arrivals_lower_bounds_and_their_median() {
     let durations = || told.lock().unwrap().clients.iter().map(|client| client.duration.seconds()).collect::<Vec<_>>();
     assert_eq!(durations(), [1.0; 5]);
     play(&mut engine);
-    assert_eq!(durations(), [13.0, 23.0, 11.5, 23.0, 18.0]);
+    assert_eq!(durations(), [13.0, 23.0, 11.500_001, 23.000_001, 18.0]);
     assert_eq!(told.lock().unwrap().clients[0].phases(), Phases::new(seconds(1.0), seconds(10.0), seconds(2.0)));
+}
+
+#[test]
+fn being_pruned_early_never_makes_a_client_look_faster() {
+    let clients = [Client::new(20, 20, seconds(1.0)); 2];
+    let ended = |client, outcome, after_s| {
+        let mut feedback = Feedback::new(ClientId(client), outcome, None, 0);
+        feedback.finish = seconds(after_s);
+        feedback.steps = 1;
+        feedback.batch_size = 20;
+        feedback.phases =
+            (outcome == Outcome::Aggregated).then_some(Phases::new(seconds(0.0), feedback.finish, seconds(0.0)));
+        [feedback]
+    };
+    let mut observations = Observations::default();
+    observations.learn(&ended(0, Outcome::Aggregated, 9.0), &clients);
+    observations.learn(&ended(1, Outcome::Pruned, 4.0), &clients);
+    assert_eq!(observations.estimates(&clients)[1].duration, seconds(9.0));
 }
 
 const POLICIES: &[&str] =

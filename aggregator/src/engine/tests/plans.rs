@@ -91,6 +91,13 @@ fn a_plan_sets_how_many_are_launched_and_when_the_round_closes() {
 }
 
 #[test]
+fn a_round_with_no_room_for_launches_keeps_the_last_deadline() {
+    let plan = Plan::new([usual(0)]).with_deadline(seconds(5.0));
+    let (engine, _) = scripted("participants = 1, staleness = 5, launch = 'top-up'", "", plan);
+    assert_schedule(engine, &["5.000000 +1", "10.000000 +0", "13.000000 +0 a2"]);
+}
+
+#[test]
 fn a_kept_cohort_keeps_its_plan_through_a_checkpoint() {
     let plan = Plan::new([usual(0).with_steps(1), usual(1)]).waiting_for(2).with_deadline(seconds(9.0));
     let (mut first, _) = scripted("participants = 1, fixed_clients = true", "", plan);
