@@ -30,10 +30,19 @@ server.optimizer = "yogi"
 profiles = { availability = "generated", clock_factor = 20 }
 eval.every = 25
 """
+# With these, each client keeps a control variate, an unsent error and a layer of its own.
+WITH_STATE = [
+    "client={steps=1, algorithm='scaffold', local=['*.bias'], learning_rate=0.01}",
+    "compression={upload='top-k', keep=0.5, error_feedback=true}",
+    "rounds=100",
+]
 MODES = {
     "synchronous": ["round.staleness=0"],
+    "async-with-state": ["round.mode=async", *WITH_STATE],
     "bounded": ["round.staleness=3"],
+    "median-with-state": ["round.staleness=3", "server.aggregate=median", *WITH_STATE],
     "async": ["round.mode=async"],
+    "private": ["privacy={clip=1, noise_multiplier=0.1}"],
 }
 REPEATABLE = [
     "rounds.csv",

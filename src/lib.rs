@@ -16,7 +16,8 @@
 //! # Ok::<(), fedclock::Error>(())
 //! ```
 //!
-//! To choose the clients yourself, or to plan their work, implement [`Sampler`] and give it to [`Config::policy`].
+//! To choose the clients yourself, or to plan their work, implement [`Sampler`] and give it to [`Config::policy`]. To
+//! combine their updates yourself, implement [`Rule`] and give it to [`Config::rule`].
 //!
 //! The four functions block until their work has ended, so async code must call them on a thread that may block.
 //! Warnings, such as that a setting has no effect, go through the `tracing` crate. If your program has set no
@@ -48,8 +49,11 @@ pub use replay::replay;
 pub use resume::resume;
 pub use run::run;
 
+pub use fedclock_aggregator::{Aggregation, ClientUpdate, Rule};
 pub use fedclock_aggregator::{Evaluation, Progress, Stop, Tally, Timing, Traffic, Usage};
 pub use fedclock_base::{ClientId, Error, Phases, Result, Rng, VirtualTime};
+pub use fedclock_protocol::TensorInfo;
+pub use fedclock_rundir::{Guarantee, Noise};
 pub use fedclock_sampler::{Assignment, Client, Feedback, Outcome, Plan, Request, Sampler};
 /// The traits that a policy needs to draw from its [`Rng`].
 pub use rand;

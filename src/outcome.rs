@@ -3,6 +3,7 @@
 use crate::text::{aligned, plural, printable};
 use fedclock_aggregator::{Conclusion, Evaluation, Progress, Stop, Tally, Usage};
 use fedclock_base::{Error, Result, VirtualTime};
+use fedclock_rundir::Guarantee;
 use fedclock_rundir::files::REPORT;
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
@@ -25,6 +26,8 @@ pub struct Run {
     pub wall_s: f64,
     /// How a replay used its clients' time. A run that trains has none.
     pub usage: Option<Usage>,
+    /// The differential privacy that it kept, if it added noise.
+    pub privacy: Option<Guarantee>,
 }
 
 /// What [`resume`](crate::resume()) did.
@@ -52,8 +55,8 @@ pub struct Comparison {
 
 impl Run {
     pub(crate) fn new(name: &str, conclusion: Conclusion) -> Self {
-        let Conclusion { dir, stop, progress, best, wall_s, .. } = conclusion;
-        Self { name: name.to_owned(), dir, stop, progress, best, wall_s, usage: None }
+        let Conclusion { dir, stop, progress, best, wall_s, privacy, .. } = conclusion;
+        Self { name: name.to_owned(), dir, stop, progress, best, wall_s, usage: None, privacy }
     }
 
     /// Whether something other than its config ended it.
@@ -145,6 +148,9 @@ impl Display for Run {
         self.write_evaluations(f)?;
         self.write_updates(f)?;
         self.write_usage(f)?;
+        if let Some(guarantee) = self.privacy {
+            writeln!(f, "  privacy  {guarantee}")?;
+        }
         write!(f, "  files    {}", self.dir.display())
     }
 }

@@ -11,7 +11,7 @@ use fedclock_aggregator::replay_examined;
 use fedclock_base::{Result, is_within};
 
 /// The settings that shape a model's training or evaluation, and not the schedule.
-const OF_TRAINING: [&str; 12] = [
+const OF_TRAINING: [&str; 18] = [
     "data.normalize",
     "model.init",
     "client.learning_rate",
@@ -20,6 +20,12 @@ const OF_TRAINING: [&str; 12] = [
     "client.proximal_mu",
     "client.clip_norm",
     "client.decay",
+    "client.optimizer",
+    "client.python",
+    "client.args",
+    "compression.error_feedback",
+    "privacy",
+    "attack",
     "round.stale_exponent",
     "server",
     "eval",

@@ -2,6 +2,7 @@
 
 use fedclock_base::Input;
 use fedclock_rundir::{Record, Status};
+use std::collections::BTreeSet;
 
 /// Whether a run goes on only with `--accept-changes`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,13 +31,15 @@ impl Difference {
     }
 }
 
-/// The user's Python code runs as two programs. These are the files that each of them reads now.
+/// The user's Python code runs as three programs. These are the files that each of them reads now.
 #[derive(Clone, Copy)]
 pub(crate) struct Programs<'a> {
-    /// What the learners read for the model and the data.
+    /// What the learners read for the model, the data and the clients' hook.
     pub(crate) learner: &'a [Input],
     /// What the sampling policy reads.
     pub(crate) policy: &'a [Input],
+    /// What the aggregation rule reads.
+    pub(crate) rule: &'a [Input],
 }
 
 fn is_code(input: &Input) -> bool {
@@ -67,14 +70,17 @@ pub(crate) fn in_data(then: &[Input], now: &[Input]) -> Vec<Difference> {
 /// The differences in the user's Python files.
 ///
 /// Code that made the run fail has to be mended before the run can go on, so it may change without consent. The fault
-/// may lie in any file of the program that failed, but not in the other program.
+/// may lie in any file of the program that failed, but not in the other programs.
 pub(crate) fn in_code(then: &Record, programs: Programs) -> Vec<Difference> {
     let files_then: Vec<&Input> = then.inputs.iter().filter(|input| is_code(input)).collect();
-    let files_now: Vec<&Input> =
-        programs.learner.iter().chain(programs.policy).filter(|input| is_code(input)).collect();
+    let programs = [programs.learner, programs.policy, programs.rule];
+    let mut files_now: Vec<&Input> = programs.into_iter().flatten().filter(|input| is_code(input)).collect();
+    // One file may serve several programs.
+    let mut seen = BTreeSet::new();
+    files_now.retain(|file| seen.insert(&file.path));
     let culprits: Vec<&Input> = files_then.iter().copied().filter(|file| made_it_fail(then, file)).collect();
     let mut may_be_mended = Vec::new();
-    for program in [programs.learner, programs.policy] {
+    for program in programs {
         if program.iter().any(|file| is_among(file, &culprits)) {
             may_be_mended.extend(program);
         }
@@ -127,6 +133,7 @@ mod tests {
         let programs = Programs {
             learner: &[file("/model.py", "edited too")],
             policy: &[file("/policy.py", "b"), file("/helper.py", "edited")],
+            rule: &[],
         };
         in_code(&then, programs).iter().map(|difference| difference.consent).collect()
     }

@@ -1,10 +1,11 @@
 //! What a checkpoint holds. No field may change its name or its shape, and one that format 1 lacks needs a default.
 
 use crate::engine::{EngineState, SamplerState, Step};
+use crate::method::MethodState;
 use crate::pool::Version;
 use crate::progress::{Tally, Timing};
 use fedclock_base::{Error, Result, VirtualTime};
-use fedclock_protocol::Packed;
+use fedclock_protocol::{Broadcast, Packed};
 use fedclock_rundir::{Checkpoints, Marks, Point};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -33,6 +34,11 @@ pub(crate) struct Checkpoint {
     pub(crate) versions: Vec<Version>,
     /// The server optimiser's two moments of each parameter.
     pub(crate) moments: Packed<[f32; 2]>,
+    /// What goes to the clients with those versions.
+    #[serde(default)]
+    pub(crate) broadcasts: Vec<Broadcast>,
+    #[serde(default)]
+    pub(crate) method: MethodState,
     pub(crate) history: Vec<Point>,
     pub(crate) marks: Marks,
 }

@@ -1,7 +1,7 @@
 //! The figures of one evaluation, from each test sample's scores.
 
 use fedclock_base::{Error, Result, Unused, VirtualTime};
-use fedclock_protocol::{Description, Findings, UNLABELLED};
+use fedclock_protocol::{Description, Findings, ToAggregator, UNLABELLED};
 use fedclock_rundir::Evaluation;
 use std::collections::BTreeMap;
 
@@ -12,8 +12,10 @@ const TOP_5: &str = "top_5";
 /// How a run evaluates its model.
 pub(crate) struct Evaluator {
     pub(crate) measures: Measures,
-    /// The client of each test sample. It is empty unless evaluations report on clients.
+    /// The client of each test sample, if the test data names its clients.
     pub(crate) test_clients: Vec<u32>,
+    /// Each client has a model of its own, which is scored on its own test samples.
+    pub(crate) is_personal: bool,
 }
 
 /// What the learners measure of each test sample besides its loss.
@@ -61,6 +63,35 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 impl Scores {
+    /// Room for the scores of `count` samples.
+    pub(crate) fn zeros(measures: &Measures, count: usize) -> Self {
+        Self {
+            losses: vec![0.0; count],
+            ranks: vec![0; if measures.has_ranks { count } else { 0 }],
+            metrics: vec![0.0; count * measures.metrics.len()],
+            names: measures.metrics.clone(),
+        }
+    }
+
+    /// Takes a learner's `reply` with the scores of these rows. Returns whether it is one.
+    pub(crate) fn fill(&mut self, rows: impl ExactSizeIterator<Item = usize>, reply: ToAggregator) -> bool {
+        let ToAggregator::Evaluated { losses, ranks, metrics } = reply else { return false };
+        let count = rows.len();
+        let width = self.names.len();
+        let expected = [count, if self.ranks.is_empty() { 0 } else { count }, count * width];
+        if [losses.len(), ranks.len(), metrics.len()] != expected {
+            return false;
+        }
+        for (place, row) in rows.enumerate() {
+            self.losses[row] = losses[place];
+            if let Some(&rank) = ranks.get(place) {
+                self.ranks[row] = rank;
+            }
+            self.metrics[row * width..][..width].copy_from_slice(&metrics[place * width..][..width]);
+        }
+        true
+    }
+
     /// Those of `values`, one for each sample, whose sample has a label.
     fn of_labelled<T>(&self, values: impl IntoIterator<Item = T>) -> Vec<T> {
         let is_labelled = |sample: usize| self.ranks.get(sample) != Some(&UNLABELLED);

@@ -3,6 +3,7 @@
 use crate::engine::{RoundConfig, RoundSize};
 use crate::optimizer::ServerConfig;
 use crate::progress::{Progress, Stop};
+use crate::rules::OwnRule;
 use fedclock_base::{Invalid, Unused, check};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_protocol::Questions;
@@ -27,6 +28,8 @@ pub struct Experiment {
     /// Takes the place of `sampler.policy`.
     pub own_policy: Option<OwnPolicy>,
     pub server: ServerConfig,
+    /// Takes the place of `server.aggregate`.
+    pub own_rule: Option<OwnRule>,
     pub profiles: ProfilesConfig,
     pub eval: EvalConfig,
     pub stop: StopConfig,
@@ -85,7 +88,7 @@ impl Experiment {
     }
 
     /// The policy's name, unless it is the user's own, in Rust or in Python.
-    fn built_in_policy(&self) -> Option<&str> {
+    pub(crate) fn built_in_policy(&self) -> Option<&str> {
         Some(self.sampler.policy_name()).filter(|&name| self.own_policy.is_none() && name != "python")
     }
 
@@ -106,6 +109,7 @@ impl Experiment {
             return Err(Invalid::new("sampler.policy", problem));
         }
         self.server.validate()?;
+        self.validate_method()?;
         self.profiles.validate()?;
         check::between("eval.every", self.eval.every, 1, MAX_ROUNDS)?;
         check::positive("stop.clock_s", self.stop.clock_s.unwrap_or(1.0))?;
@@ -123,6 +127,7 @@ impl Experiment {
         };
         let mut unused = self.round.unused(round_size);
         unused.merge(self.server.unused());
+        unused.merge(self.unused_by_method());
         match &self.own_policy {
             Some(policy) => unused.merge(SamplerConfig::unused_by_others(policy.name())),
             None => unused.merge(self.sampler.unused()),
@@ -134,7 +139,7 @@ impl Experiment {
     #[doc(hidden)]
     pub fn despite_plans(&self, mut unused: Unused) -> Unused {
         if matches!(self.built_in_policy(), None | Some("pyramid")) {
-            unused.withdraw(&["client.momentum", "client.proximal_mu"]);
+            unused.withdraw(&["client.momentum", "client.proximal_mu"], "client.steps is 1");
         }
         unused
     }

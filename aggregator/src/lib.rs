@@ -10,12 +10,15 @@ mod checkpoint;
 mod engine;
 mod evaluation;
 mod experiment;
+mod method;
 mod model;
 mod optimizer;
 mod pool;
+mod privacy;
 mod progress;
 mod replay;
 mod resume;
+mod rules;
 mod run;
 mod settings;
 mod setup;
@@ -29,6 +32,7 @@ pub use pool::{Learners, Traffic};
 pub use progress::{Conclusion, Event, Progress, Stop, Tally, Timing};
 pub use replay::{Usage, replay};
 pub use resume::Resumable;
+pub use rules::{Aggregation, ClientUpdate, OwnRule, Rule};
 pub use run::{resume, run};
 
 // These are public only for the `fedclock` crate.

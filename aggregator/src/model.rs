@@ -2,6 +2,7 @@
 
 use crate::optimizer::{Aggregate, Optimizer};
 use fedclock_protocol::{Constant, Packed, TensorInfo};
+use fedclock_stages::Layout;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde::Deserialize;
@@ -23,16 +24,19 @@ impl Model {
         })
     }
 
-    /// Steps the parameters by the round's update, and sets the buffers to their weighted mean.
-    pub(crate) fn step(&mut self, optimizer: &mut Optimizer, aggregate: &Aggregate) {
-        let buffers: Vec<_> = self.ranges().filter(|(tensor, _)| tensor.is_buffer).map(|(_, range)| range).collect();
+    /// Steps the parameters by the round's update, and sets the buffers that travel to their weighted mean.
+    pub(crate) fn step(&mut self, optimizer: &mut Optimizer, aggregate: &Aggregate, layout: &Layout) {
         let weights = &mut Arc::make_mut(&mut self.weights).0;
-        // The optimiser treats each element apart, so what it makes of a buffer can simply be overwritten.
-        optimizer.step(weights, aggregate);
+        let buffers = || layout.shared_buffers().flatten();
         let total_weight = aggregate.total_weight();
-        for index in buffers.into_iter().flatten() {
-            weights[index] = (f64::from(aggregate.sum[index]) / total_weight) as f32;
-        }
+        let mean = |index: usize| {
+            if total_weight > 0.0 { (f64::from(aggregate.sum[index]) / total_weight) as f32 } else { weights[index] }
+        };
+        let means: Vec<f32> = buffers().map(mean).collect();
+        // The optimiser treats each element apart, so what it makes of a buffer can simply be overwritten. A local
+        // tensor's update is always zero, so it stays as it is.
+        optimizer.step(weights, aggregate);
+        buffers().zip(means).for_each(|(index, mean)| weights[index] = mean);
     }
 
     pub(crate) fn is_finite(&self) -> bool {
@@ -71,8 +75,9 @@ mod tests {
         };
         let mut optimizer = Optimizer::new(&toml::from_str("avg.learning_rate = 10").unwrap(), &Default::default());
         // Weights 1 and 3, discounted to 1 and 1.5. The deltas are 1 and 2, and the variances 2 and 12.
+        let layout = Layout::new(&model.tensors, &[]);
         let parts = [Part { weight: 1.0, staleness: 0 }, Part { weight: 1.5, staleness: 3 }];
-        model.step(&mut optimizer, &Aggregate { sum: &[1.0 + 3.0, 2.0 + 18.0], divisor: 4.0, parts: &parts });
+        model.step(&mut optimizer, &Aggregate { sum: &[1.0 + 3.0, 2.0 + 18.0], divisor: 4.0, parts: &parts }, &layout);
         let bytes = model.to_safetensors().unwrap();
         let saved = safetensors::SafeTensors::deserialize(&bytes).unwrap();
         let [weight, tied, variance, frozen] =

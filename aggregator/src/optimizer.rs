@@ -1,8 +1,10 @@
 //! How the global model moves, given a round's update.
 
 use crate::engine::RoundConfig;
+use crate::rules::{Choice, KrumConfig, RuleConfig, TrimmedMeanConfig};
 use fedclock_base::{Invalid, Unused, check};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 /// The `[server]` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +15,12 @@ pub struct ServerConfig {
     /// Whether a stale update at once takes the steps of momentum that it has missed. By default it does under top-up.
     #[serde(rename = "catch_up")]
     catch_up: Option<bool>,
+    aggregate: Choice,
+    /// `FILE:CLASS` of the rule `python`.
+    python: Option<PathBuf>,
+    args: Option<toml::Table>,
+    trimmed_mean: TrimmedMeanConfig,
+    krum: KrumConfig,
     avg: Avg,
     momentum: Momentum,
     adagrad: Adagrad,
@@ -93,6 +101,16 @@ table!(YogiOort {
 });
 
 impl ServerConfig {
+    /// The settings that name files, by key.
+    pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
+        self.python.iter_mut().map(|path| ("server.python", path)).collect()
+    }
+
+    pub(crate) fn rule(&self) -> RuleConfig<'_> {
+        let Self { aggregate: choice, trimmed_mean, krum, .. } = *self;
+        RuleConfig { choice, python: self.python.as_deref(), args: self.args.as_ref(), trimmed_mean, krum }
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         self.avg.validate("avg")?;
         self.momentum.validate("momentum")?;

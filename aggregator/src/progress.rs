@@ -3,7 +3,7 @@
 use crate::pool::Traffic;
 use fedclock_base::{Result, VirtualTime};
 use fedclock_protocol::Summary;
-use fedclock_rundir::{Evaluation, ManifestWriter, RunDir, Status};
+use fedclock_rundir::{Evaluation, Guarantee, ManifestWriter, RunDir, Status};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -170,6 +170,8 @@ pub struct Conclusion {
     pub best: Option<Evaluation>,
     /// The wall time in seconds, with that of any earlier part of a resumed run.
     pub wall_s: f64,
+    /// The privacy that it kept, if it added noise.
+    pub privacy: Option<Guarantee>,
 }
 
 impl Conclusion {
@@ -177,6 +179,14 @@ impl Conclusion {
     pub(crate) fn record(dir: &RunDir, manifest: &mut ManifestWriter, mut stop: Stop, progress: Progress) -> Self {
         manifest.seal(dir, stop.status(), stop.reason());
         stop.fail_if(manifest.write(dir, progress.round, progress.clock));
-        Self { dir: dir.path().to_owned(), stop, progress, best: None, wall_s: manifest.record().wall_s }
+        let record = manifest.record();
+        Self {
+            dir: dir.path().to_owned(),
+            stop,
+            progress,
+            best: None,
+            wall_s: record.wall_s,
+            privacy: record.guarantee(),
+        }
     }
 }

@@ -43,7 +43,10 @@ impl Resumable {
             return Err(Error::in_file(path, "this is a replay, which keeps no checkpoints; replay its config.toml"));
         }
         let mut checkpoints = Checkpoints::of(path);
-        let checkpoint = checkpoints.read(|checkpoint: &Checkpoint| checkpoint.marks.check(path))?;
+        let checkpoint = checkpoints.read(|checkpoint: &Checkpoint| {
+            checkpoint.marks.check(path)?;
+            checkpoint.method.states.check(path)
+        })?;
         if record.is_none()
             && let Some(Checkpoint { manifest: Some(copy), .. }) = &checkpoint
         {
@@ -125,6 +128,11 @@ impl Resumable {
             return Err(self.refusal(format!("seed was {}, and is {}; {advice}", record.seed, experiment.seed)));
         }
         for change in self.changed_settings(experiment)? {
+            if change.key == "rounds" && experiment.stages()?.privacy.epsilon.is_some() {
+                let problem =
+                    "the noise was worked out to reach privacy.epsilon after just those rounds; start a new run";
+                return Err(self.refusal(format!("{change}, but {problem}")));
+            }
             if change.consequence() == Consequence::OtherExperiment {
                 return Err(self.refusal(format!("{change}; {advice}")));
             }

@@ -3,6 +3,7 @@
 use crate::experiment::Experiment;
 use fedclock_base::{Error, Result, Unused, is_within};
 use fedclock_protocol::WorkRule;
+use fedclock_python::PythonConfig;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use toml::{Table, Value};
@@ -31,12 +32,14 @@ impl Experiment {
         }
         let mut sampler = value_of(&self.sampler)?;
         sampler["policy"] = self.policy_name().into();
+        let mut server = value_of(&self.server)?;
+        server["aggregate"] = self.rule_name().into();
         let sections = [
             ("name", self.name.as_str().into()),
             ("rounds", self.rounds.into()),
             ("round", value_of(&self.round)?),
             ("sampler", sampler),
-            ("server", value_of(&self.server)?),
+            ("server", server),
             ("profiles", value_of(&self.profiles)?),
             ("eval", value_of(&self.eval)?),
             ("stop", value_of(&self.stop)?),
@@ -55,6 +58,12 @@ impl Experiment {
         }
         let settings: LearnerSettings = toml::from_str(&self.learner_settings).map_err(unreadable)?;
         Ok(settings.client)
+    }
+
+    /// The `[python]` section.
+    pub(crate) fn interpreter(&self) -> Result<PythonConfig> {
+        let section = self.settings()?.remove("python");
+        section.map_or(Ok(PythonConfig::default()), |section| section.try_into().map_err(unreadable))
     }
 
     /// The text of the run's `config.toml`.

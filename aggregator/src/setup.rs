@@ -1,5 +1,6 @@
 //! What runs and replays both do before their first round: give each client a device, and build the round engine.
 
+use crate::changes::data_files;
 use crate::checkpoint::sampler_state;
 use crate::engine::{Engine, World};
 use crate::experiment::Experiment;
@@ -37,15 +38,15 @@ impl Setup {
         let mut fleet = profiles.into_fleet(experiment.seed, description.sizes.len(), parameters);
         fit_to_model_and_data(&mut fleet, experiment, description, findings)?;
         let availability = fleet.availability().clone();
-        let world = World::new(experiment, description, fleet, findings.batch_limit)?;
+        let world = World::new(experiment, description, findings, fleet)?;
         let mut engine = Engine::new(experiment, world, availability)?;
         inputs.extend_from_slice(engine.sampler_inputs());
 
         if let Some(donor) = experiment.sampler.init() {
             match sampler_start {
                 SamplerStart::FromConfig => inputs.push(adopt_sampler_state(&mut engine, donor)?),
-                // The run that the state first came from need no longer exist. Its digest is the last of the inputs.
-                SamplerStart::FromCheckpoint { inputs: recorded } => inputs.extend(recorded.last().cloned()),
+                // The run that the state first came from need no longer exist. Its digest is the last input that is no code.
+                SamplerStart::FromCheckpoint { inputs: recorded } => inputs.extend(data_files(recorded).pop().cloned()),
             }
         }
 

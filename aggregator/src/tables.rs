@@ -9,11 +9,14 @@ use fedclock_protocol::Description;
 use fedclock_rundir::files::{CLIENTS, LEARNERS, PARTICIPATION, ROUNDS, SAMPLER, TIMING};
 use fedclock_rundir::{Marks, RunDir, Table};
 use fedclock_sampler::Outcome;
+use fedclock_stages::Transfers;
 use std::fmt::{self, Display};
 
 const CLIENTS_HEADER: &str = "client,size,label_divergence,computation,communication,duration,flipped";
 /// The columns that follow those, if any device has a rate for each direction.
 const RATES_HEADER: &str = "dl_kbps,ul_kbps";
+/// The last column, if there is an attack.
+const ATTACK_HEADER: &str = "attacker";
 const ROUNDS_HEADER: &str = "round,clock,duration,sampled,aggregated,stale,pruned,dropped,train_loss";
 const PARTICIPATION_HEADER: &str =
     "round,client,start,finish,outcome,staleness,utility,steps,download_s,compute_s,upload_s,kbit_down,kbit_up";
@@ -52,21 +55,37 @@ fn id(ids: Option<&[String]>, client: ClientId) -> impl Display {
 /// Writes the whole of `clients.csv`.
 pub(crate) fn write_clients(dir: &RunDir, description: &Description, world: &World) -> Result<()> {
     let has_rates = world.fleet.has_separate_rates();
-    let header = if has_rates { format!("{CLIENTS_HEADER},{RATES_HEADER}") } else { CLIENTS_HEADER.to_owned() };
+    let mut header = CLIENTS_HEADER.to_owned();
+    for (is_wanted, columns) in [(has_rates, RATES_HEADER), (world.has_attack, ATTACK_HEADER)] {
+        if is_wanted {
+            header += &format!(",{columns}");
+        }
+    }
     let mut table = open(dir, CLIENTS, &header, &Marks::default())?;
     for (client, info) in (0..).map(ClientId).zip(&world.clients) {
         let device = world.fleet.capacity(client);
-        table.row(&[
-            &id(description.client_ids.as_deref(), client),
+        let id = id(description.client_ids.as_deref(), client);
+        let divergence = optional(description.divergence.get(client.index()).filter(|divergence| !divergence.is_nan()));
+        let duration = fmt::from_fn(|f| if info.eligible() { info.duration.fmt(f) } else { Ok(()) });
+        let is_flipped = u8::from(description.flipped.binary_search(&client.0).is_ok());
+        let is_attacker = u8::from(world.attackers[client.index()]);
+        let mut cells: Vec<&dyn Display> = Vec::with_capacity(10);
+        cells.extend([
+            &id as &dyn Display,
             &info.size,
-            &optional(description.divergence.get(client.index()).filter(|divergence| !divergence.is_nan())),
+            &divergence,
             &device.computation,
             &device.communication,
-            &fmt::from_fn(|f| if info.eligible() { info.duration.fmt(f) } else { Ok(()) }),
-            &u8::from(description.flipped.binary_search(&client.0).is_ok()),
-            &device.download_kbps,
-            &device.upload_kbps,
-        ])?;
+            &duration,
+            &is_flipped,
+        ]);
+        if has_rates {
+            cells.extend([&device.download_kbps as &dyn Display, &device.upload_kbps]);
+        }
+        if world.has_attack {
+            cells.push(&is_attacker);
+        }
+        table.row(&cells)?;
     }
     table.flush()
 }
@@ -78,8 +97,8 @@ pub(crate) struct ResultTables {
     /// Only a policy that has gauges gets this table.
     sampler: Option<SamplerTable>,
     client_ids: Option<Vec<String>>,
-    /// The size of the model, which is also that of an update.
     model_kbit: f64,
+    transfers: Transfers,
 }
 
 impl ResultTables {
@@ -92,6 +111,7 @@ impl ResultTables {
             participation: open(dir, PARTICIPATION, PARTICIPATION_HEADER, marks)?,
             client_ids,
             model_kbit: engine.world().fleet.model_kbit(),
+            transfers: engine.world().transfers,
         })
     }
 
@@ -145,8 +165,8 @@ impl ResultTables {
             &launch.phases.download,
             &launch.phases.compute,
             &launch.phases.upload,
-            &self.model_kbit,
-            &self.model_kbit,
+            &kbit(self.model_kbit, self.transfers.download()),
+            &kbit(self.model_kbit, self.transfers.upload(launch.keep)),
         ])
     }
 }
@@ -228,6 +248,11 @@ impl WallTables {
         ])?;
         self.learners.flush()
     }
+}
+
+/// The size of a transfer that is `factor` times the model's. Rounding keeps the noise of the product out of the table.
+fn kbit(model_kbit: f64, factor: f64) -> f64 {
+    if factor == 1.0 { model_kbit } else { (model_kbit * factor * 1e6).round() / 1e6 }
 }
 
 #[cfg(test)]

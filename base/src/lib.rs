@@ -29,5 +29,6 @@ pub use {
     input::{decode_text, digest, digest_file, read_input, read_text},
     machine::{Hardware, Machine, cores},
     percentile::percentile,
+    random::shuffle_step,
     unused::is_within,
 };

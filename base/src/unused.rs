@@ -31,9 +31,9 @@ impl Unused {
         }
     }
 
-    /// Takes back the entries of `keys`, which may have an effect after all.
-    pub fn withdraw(&mut self, keys: &[&str]) {
-        self.0.retain(|key, _| !keys.contains(&key.as_str()));
+    /// Takes back the entries of `keys` that have this `reason`, which does not hold after all.
+    pub fn withdraw(&mut self, keys: &[&str], reason: &str) {
+        self.0.retain(|key, given| !keys.contains(&key.as_str()) || given != reason);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -32,6 +32,7 @@ mod sources;
 mod spelling;
 mod splits;
 mod synthetic;
+mod test_dealing;
 #[cfg(test)]
 mod tests;
 mod unused;

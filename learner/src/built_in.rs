@@ -1,6 +1,6 @@
 //! The back end of the built-in models. It loads their workload, and has the CPU or a GPU do the arithmetic.
 
-use crate::backend::{Backend, Scores, Trained, Trainer};
+use crate::backend::{Backend, Course, Scores, Trained, Trainer};
 use crate::local::mean_loss;
 use crate::options::LearnerOptions;
 use crate::settings::Settings;
@@ -8,17 +8,21 @@ use crate::workload::Workload;
 use crate::{cpu, cuda, python};
 use fedclock_base::{Input, Result};
 use fedclock_data::Dataset;
-use fedclock_protocol::{Description, Findings, Order, Packed, Questions, Summary, UNLABELLED};
+use fedclock_protocol::{Description, Findings, Order, Packed, Questions, Summary, TensorInfo, UNLABELLED};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// Brings all the samples into this process, from a built-in source or from the user's function in `data.python`. The
 /// files that were read are added to `inputs`.
 pub(crate) fn load_data(settings: &Settings, inputs: &mut Vec<Input>) -> Result<Dataset> {
-    match settings.data_hook()? {
-        Some(hook) => python::gather(settings, &hook, inputs),
-        None => Dataset::load(&settings.data, settings.seed, inputs),
+    let mut data = match settings.data_hook()? {
+        Some(hook) => python::gather(settings, &hook, inputs)?,
+        None => Dataset::load(&settings.data, settings.seed, inputs)?,
+    };
+    if settings.client.may_be_personal() {
+        data.deal_test_samples(settings.data.seed(settings.seed), settings.data.eligible_sizes());
     }
+    Ok(data)
 }
 
 pub(crate) fn load_workload(settings: Settings) -> Result<Workload> {
@@ -66,6 +70,10 @@ impl Backend for BuiltIn {
         self.workload.findings(questions)
     }
 
+    fn tensors(&self) -> &[TensorInfo] {
+        &self.workload.model.tensors
+    }
+
     fn sizes(&self) -> &[u32] {
         &self.workload.data.sizes
     }
@@ -82,12 +90,16 @@ impl Backend for BuiltIn {
         self.trainer.train(orders)
     }
 
+    fn train_each(&mut self, orders: &[Order], course: &dyn Course) -> Result<()> {
+        self.trainer.train_each(orders, course)
+    }
+
+    fn evaluate_rows(&mut self, version: u32, rows: &[u32], _: &[u8]) -> Result<Scores> {
+        Ok(packed(&self.trainer.score(version, &self.workload.data.test.select(rows))?))
+    }
+
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores> {
-        let scores = self.trainer.evaluate(version, samples)?;
-        let losses = scores.iter().map(|&(loss, _)| loss).collect();
-        // One value of a rank marks a sample without a label. All samples have labels here, so that value is avoided.
-        let ranks = scores.iter().map(|&(_, rank)| if rank == UNLABELLED { u8::MAX } else { rank }).collect();
-        Ok(Scores { losses: Packed(losses), ranks: Packed(ranks), ..Scores::default() })
+        Ok(packed(&self.trainer.evaluate(version, samples)?))
     }
 
     fn probe(&mut self, version: u32, clients: &[u32]) -> Result<Packed<f32>> {
@@ -99,4 +111,12 @@ impl Backend for BuiltIn {
         }
         Ok(Packed(means))
     }
+}
+
+/// From each sample's loss and rank.
+fn packed(scores: &[(f32, u8)]) -> Scores {
+    let losses = scores.iter().map(|&(loss, _)| loss).collect();
+    // One value of a rank marks a sample without a label. All samples have labels here, so that value is avoided.
+    let ranks = scores.iter().map(|&(_, rank)| if rank == UNLABELLED { u8::MAX } else { rank }).collect();
+    Scores { losses, ranks, ..Scores::default() }
 }

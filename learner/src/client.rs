@@ -1,8 +1,16 @@
-//! The `[client]` section of a config: how much a client trains when it is launched, and with which form of SGD.
+//! The `[client]` section of a config: how much a client trains when it is launched, and by which method.
 
 use fedclock_base::{Invalid, Unused, check};
-use fedclock_protocol::{Work, WorkRule};
+use fedclock_protocol::{TensorInfo, Work, WorkRule};
+use fedclock_python::Hook;
+use fedclock_stages::{Algorithm, LocalOptimizer};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use wildmatch::WildMatch;
+
+/// PyTorch's defaults for Adam and AdamW.
+pub(crate) const ADAM_BETAS: [f64; 2] = [0.9, 0.999];
+pub(crate) const ADAM_EPSILON: f64 = 1e-8;
 
 /// The `[client]` section of a config: how a client trains when it is launched.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +29,13 @@ pub struct ClientConfig {
     /// A gradient with a larger norm is scaled down to this one.
     pub(crate) clip_norm: Option<f64>,
     decay: Option<Decay>,
+    optimizer: Option<LocalOptimizer>,
+    algorithm: Option<Algorithm>,
+    /// `FILE:CLASS` of the algorithm `python`.
+    python: Option<PathBuf>,
+    args: Option<toml::Table>,
+    /// Patterns of the names of the tensors that stay on their client.
+    local: Option<Vec<String>>,
 }
 
 /// The learning rate is multiplied by `factor` after each `every` rounds, until it reaches `floor`.
@@ -44,6 +59,11 @@ impl Default for ClientConfig {
             proximal_mu: 0.0,
             clip_norm: None,
             decay: None,
+            optimizer: None,
+            algorithm: None,
+            python: None,
+            args: None,
+            local: None,
         }
     }
 }
@@ -62,7 +82,59 @@ impl ClientConfig {
         }
     }
 
+    /// The settings that name files, by key.
+    pub fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
+        self.python.iter_mut().map(|path| ("client.python", path)).collect()
+    }
+
+    pub(crate) fn optimizer(&self) -> LocalOptimizer {
+        self.optimizer.unwrap_or_default()
+    }
+
+    /// The user's hook, if it is the chosen algorithm.
+    pub(crate) fn hook(&self) -> Result<Option<Hook>, Invalid> {
+        match (self.algorithm, Hook::new("client", self.python.as_deref(), self.args.as_ref())?) {
+            (Some(Algorithm::Python), None) => {
+                Err(Invalid::new("client.python", "is missing; name the hook's class, as \"method.py:Client\""))
+            }
+            (Some(Algorithm::Python), hook) => Ok(hook),
+            // A file may keep its hook beside a named algorithm, for a comparison. Beside none it is an oversight.
+            (None, Some(_)) => {
+                Err(Invalid::new("client.python", "has no use without client.algorithm; set that to \"python\""))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether clients may come to have models of their own.
+    pub(crate) fn may_be_personal(&self) -> bool {
+        self.algorithm == Some(Algorithm::Python) || self.local.as_ref().is_some_and(|patterns| !patterns.is_empty())
+    }
+
+    /// The positions of the `tensors` that stay on their client.
+    pub(crate) fn local_tensors(&self, tensors: &[TensorInfo]) -> Result<Vec<usize>, Invalid> {
+        let mut is_local = vec![false; tensors.len()];
+        for pattern in self.local.iter().flatten() {
+            let matcher = WildMatch::new(pattern);
+            let matches =
+                |tensor: &TensorInfo| tensor.aliases.iter().chain([&tensor.name]).any(|name| matcher.matches(name));
+            if !tensors.iter().any(matches) {
+                let last_names: Vec<&str> =
+                    tensors[tensors.len().saturating_sub(12)..].iter().map(|tensor| &*tensor.name).collect();
+                let problem =
+                    format!("{pattern:?} matches no tensor that training changes; their names end with {last_names:?}");
+                return Err(Invalid::new("client.local", problem));
+            }
+            is_local.iter_mut().zip(tensors).for_each(|(is_local, tensor)| *is_local |= matches(tensor));
+        }
+        if tensors.iter().zip(&is_local).all(|(tensor, &is_local)| is_local || tensor.is_buffer) {
+            return Err(Invalid::new("client.local", "matches every parameter, which leaves nothing to aggregate"));
+        }
+        Ok((0..tensors.len()).filter(|&position| is_local[position]).collect())
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        self.hook()?;
         if self.steps.is_some() && self.epochs.is_some() {
             return Err(Invalid::new("client.epochs", "give `steps` or `epochs`, not both"));
         }
@@ -84,7 +156,13 @@ impl ClientConfig {
     /// The settings that have no effect, given the others.
     pub(crate) fn unused(&self) -> Unused {
         let mut unused = Unused::default();
-        if self.steps == Some(1) {
+        if self.optimizer() != LocalOptimizer::Sgd {
+            unused.add(&["client.momentum"], "only the optimiser \"sgd\" has that setting");
+        }
+        if self.algorithm != Some(Algorithm::Python) {
+            unused.add(&["client.python", "client.args"], "client.algorithm is not \"python\"");
+        }
+        if self.steps == Some(1) && self.algorithm != Some(Algorithm::Python) {
             // The first step has no velocity yet, and starts at the global model.
             unused.add(&["client.momentum", "client.proximal_mu"], "client.steps is 1");
         }
@@ -121,8 +199,21 @@ impl ClientConfig {
 
     /// Whether a step is just `w -= rate × gradient`, which a back end can fuse into the backward pass.
     pub(crate) fn is_plain_sgd(&self) -> bool {
-        self.momentum == 0.0 && self.weight_decay == 0.0 && self.proximal_mu == 0.0 && self.clip_norm.is_none()
+        let has_no_terms = self.momentum == 0.0 && self.weight_decay == 0.0 && self.proximal_mu == 0.0;
+        self.optimizer() == LocalOptimizer::Sgd && has_no_terms && self.clip_norm.is_none()
     }
+
+    /// The weight decay that is a term of the gradient, and that which AdamW applies to the weights directly.
+    pub(crate) fn coupled_and_decoupled_decay(&self) -> [f32; 2] {
+        let decay = self.weight_decay as f32;
+        if self.optimizer() == LocalOptimizer::AdamW { [0.0, decay] } else { [decay, 0.0] }
+    }
+}
+
+/// What Adam divides its first moment by in step number `index`, and what it divides the root of its second moment by.
+pub(crate) fn adam_bias_corrections(index: usize) -> [f32; 2] {
+    let [first, second] = ADAM_BETAS.map(|beta| 1.0 - libm::pow(beta, (index + 1) as f64));
+    [first as f32, second.sqrt() as f32]
 }
 
 #[cfg(test)]

@@ -18,19 +18,18 @@ pub fn describe(settings: &str) -> Result<Description> {
 /// `questions`.
 pub fn examine(settings: &str, questions: Questions) -> Result<(Description, Findings)> {
     let settings = Settings::parse(settings)?;
-    if let Some(hook) = settings.model.hook()? {
-        let mut learner = python::Learner::start(settings, &hook, 1, None)?;
+    if settings.trains_in_python()? {
+        let mut learner = python::Learner::start(settings, 1, None)?;
         return Ok((learner.describe(), learner.findings(questions)?));
     }
     let workload = load_workload(settings)?;
     Ok((workload.describe(), workload.findings(questions)?))
 }
 
-/// The interpreter that trains the model, or `None` for a built-in model. `settings` is from [`Settings::to_toml`].
+/// The interpreter that trains the model, or `None` if fedclock trains it by itself. `settings` is from [`Settings::to_toml`].
 pub fn model_interpreter(settings: &str) -> Result<Option<PythonConfig>> {
     let settings = Settings::parse(settings)?;
-    let is_python_model = settings.model.hook()?.is_some();
-    Ok(is_python_model.then_some(settings.python))
+    Ok(settings.trains_in_python()?.then_some(settings.python))
 }
 
 #[cfg(test)]

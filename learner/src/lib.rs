@@ -16,6 +16,7 @@ mod local;
 mod model;
 mod options;
 mod settings;
+mod staged;
 
 // What a back end is given, and what it must do.
 mod backend;

@@ -1,9 +1,9 @@
 //! The rules of local training that every back end shares: the order of batches, dropout masks, and what a client
 //! reports. They are worked out here once, so that all back ends train on the same samples and drop the same elements.
 
-use fedclock_base::{Purpose, stream};
+use fedclock_base::{Purpose, shuffle_step, stream};
 use fedclock_data::Samples;
-use fedclock_protocol::{Job, Measured, Report};
+use fedclock_protocol::{Job, Measured, Order, Report};
 use rand::Rng as _;
 use std::borrow::Cow;
 
@@ -27,6 +27,11 @@ impl Task<'_> {
     pub(crate) fn measured(&self, losses: &[f32], update_norm: f64) -> Option<Measured> {
         Some(Measured::new(report(losses, self.batch, self.size)?, update_norm))
     }
+}
+
+/// The same order with a weight of 1.
+pub(crate) fn unweighted(order: &Order) -> Order {
+    Order::new(Job { weight: 1.0, ..order.job }, order.work)
 }
 
 /// What a client reports, from the loss of each sample that it trained on. The client holds `size` samples and takes
@@ -54,20 +59,11 @@ pub(crate) fn mean_loss(losses: &[f32]) -> f64 {
 /// The `count` samples that a job trains on, as positions among its client's `size` samples. The client goes through
 /// its data in shuffled passes, for as long as it takes.
 ///
-/// Each pass is a forward Fisher–Yates shuffle of the one before. The draws are spelt out here, so that neither a new
-/// version of `rand` nor a learner in another language can change them.
+/// Each pass is a forward Fisher–Yates shuffle of the one before.
 pub(crate) fn batch_order(seed: u64, job: &Job, size: u32, count: usize) -> Vec<u32> {
     let mut rng = stream(seed, Purpose::Batches, [job.client.into(), job.launch.into()]);
     let mut pass: Vec<u32> = (0..size).collect();
-    let mut order = Vec::with_capacity(count);
-    for place in (0..pass.len()).cycle().take(count) {
-        // The high half of this product is a number below `remaining`.
-        let remaining = pass.len() - place;
-        let ahead = (u128::from(rng.next_u64()) * remaining as u128) >> 64;
-        pass.swap(place, place + ahead as usize);
-        order.push(pass[place]);
-    }
-    order
+    (0..pass.len()).cycle().take(count).map(|place| shuffle_step(&mut pass, place, &mut rng)).collect()
 }
 
 /// The seed of all that a job draws while it trains.

@@ -8,7 +8,8 @@ use crate::meter::Meter;
 use crate::options::LearnerOptions;
 use crate::work::work;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{HEARTBEAT, ToAggregator, ToLearner, Token, encode};
+use fedclock_protocol::{HEARTBEAT, LARGEST_FRAME_BYTES, ToAggregator, ToLearner, Token, encode};
+use fedclock_stages::Stages;
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{MissedTickBehavior, timeout};
@@ -75,11 +76,16 @@ async fn relay(
 ) -> Result<(), Parting> {
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut carries_states = false;
     loop {
         let message = tokio::select! {
             biased;
             request = listen(&mut connection.receiver) => {
-                match request? {
+                let request = request?;
+                if let ToLearner::Setup { settings } = &request {
+                    carries_states = Stages::parse(settings).is_ok_and(|stages| stages.keeps_state());
+                }
+                match request {
                     ToLearner::Stop => return Ok(()),
                     // Sending fails if the worker has stopped, and then its reason is waiting in `replies`.
                     request => drop(requests.send(request)),
@@ -97,7 +103,11 @@ async fn relay(
             }
         };
         if let ToAggregator::Ready(summary) = &message {
-            connection.receiver.allow_frames_of(summary.frame_bytes());
+            connection.receiver.allow_frames_of(if carries_states {
+                LARGEST_FRAME_BYTES
+            } else {
+                summary.frame_bytes()
+            });
             // An early heartbeat gives even a short run one sample of the learner's load.
             heartbeat.reset_after(HEARTBEAT / 8);
         }

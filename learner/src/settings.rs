@@ -4,11 +4,13 @@ use crate::client::ClientConfig;
 use crate::data_config::DataConfig;
 use crate::model::ModelConfig;
 use fedclock_base::{Error, Input, Invalid, Result, Unused, digest};
-use fedclock_protocol::{Findings, MAX_WORK, Work};
+use fedclock_protocol::{Findings, MAX_WORK, TensorInfo, Work};
 use fedclock_python::{Hook, PythonConfig};
+use fedclock_stages::{AttackConfig, CompressionConfig, PrivacyConfig, Stages};
 use serde::{Deserialize, Serialize};
 
-/// The part of a config that learners need: the seed, and the sections `[data]`, `[model]`, `[client]` and `[python]`.
+/// The part of a config that learners need: the seed, the sections `[data]`, `[model]`, `[client]` and `[python]`, and
+/// those of the stages that an update passes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -20,6 +22,12 @@ pub struct Settings {
     pub(crate) client: ClientConfig,
     #[serde(default, skip_serializing_if = "PythonConfig::is_default")]
     pub(crate) python: PythonConfig,
+    #[serde(default, skip_serializing_if = "AttackConfig::is_default")]
+    attack: AttackConfig,
+    #[serde(default, skip_serializing_if = "CompressionConfig::is_default")]
+    compression: CompressionConfig,
+    #[serde(default, skip_serializing_if = "PrivacyConfig::is_default")]
+    privacy: PrivacyConfig,
 }
 
 /// How much the clients train if no policy plans their work.
@@ -33,7 +41,31 @@ pub(crate) struct LocalWork {
 impl Settings {
     /// Settings in which any Python code runs in the default interpreter.
     pub fn new(seed: u64, data: DataConfig, model: ModelConfig, client: ClientConfig) -> Self {
-        Self { seed, data: data.0, model, client, python: PythonConfig::default() }
+        Self {
+            seed,
+            data: data.0,
+            model,
+            client,
+            python: PythonConfig::default(),
+            attack: AttackConfig::default(),
+            compression: CompressionConfig::default(),
+            privacy: PrivacyConfig::default(),
+        }
+    }
+
+    /// The same settings, with these stages for each update. The aggregator checks them.
+    #[doc(hidden)]
+    pub fn with_stages(self, attack: AttackConfig, compression: CompressionConfig, privacy: PrivacyConfig) -> Self {
+        Self { attack, compression, privacy, ..self }
+    }
+
+    pub(crate) fn stages(&self) -> Result<Stages> {
+        Stages::parse(&self.to_toml()?)
+    }
+
+    /// Whether PyTorch does the arithmetic. It also trains a built-in model if the user's hook takes part.
+    pub(crate) fn trains_in_python(&self) -> Result<bool> {
+        Ok(self.model.hook()?.is_some() || self.client.hook()?.is_some())
     }
 
     /// The same settings, with the user's model and data run by this interpreter.
@@ -77,12 +109,19 @@ impl Settings {
 
     /// `unused_by_data` are the settings that the loaded data left without effect. `has_ranks` says whether the
     /// model's output ranks classes, so that it has an accuracy.
-    pub(crate) fn findings(&self, unused_by_data: &Unused, has_ranks: bool) -> Findings {
+    pub(crate) fn findings(
+        &self,
+        unused_by_data: &Unused,
+        has_ranks: bool,
+        tensors: &[TensorInfo],
+    ) -> Result<Findings> {
         let mut findings = Findings::default();
+        findings.local_tensors = self.client.local_tensors(tensors)?;
+        findings.is_personal = !findings.local_tensors.is_empty();
         findings.has_ranks = has_ranks;
         findings.unused = unused_by_data.clone();
         findings.unused.merge(self.unused());
-        findings
+        Ok(findings)
     }
 
     /// One digest of these settings and of the content of every input file.

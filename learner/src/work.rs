@@ -5,8 +5,10 @@ use crate::built_in::BuiltIn;
 use crate::options::LearnerOptions;
 use crate::python;
 use crate::settings::Settings;
+use crate::staged::Staging;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{MAX_WORK, Order, Packed, Questions, Summary, ToAggregator, ToLearner, Work};
+use fedclock_protocol::{MAX_WORK, Order, Packed, Questions, StagedOrder, Summary, ToAggregator, ToLearner, Work};
+use fedclock_stages::Layout;
 use std::collections::BTreeSet;
 use std::time::Instant;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -18,8 +20,7 @@ pub(crate) fn work(
     replies: &UnboundedSender<Result<ToAggregator>>,
 ) -> Result<()> {
     let Some(ToLearner::Setup { settings, .. }) = requests.blocking_recv() else { return Err(unfitting_request()) };
-    let backend = start_backend(Settings::parse(&settings)?, options)?;
-    let mut worker = Worker::new(backend)?;
+    let mut worker = Worker::start(Settings::parse(&settings)?, options)?;
     tracing::info!(device = worker.summary.device, width = worker.summary.width, "loaded the data");
 
     let mut reply = ToAggregator::Ready(worker.summary.clone());
@@ -32,18 +33,17 @@ pub(crate) fn work(
 }
 
 fn start_backend(settings: Settings, options: &LearnerOptions) -> Result<Box<dyn Backend>> {
-    match settings.model.hook()? {
-        Some(hook) => {
-            let processes = if options.gpu.is_some() { 1 } else { options.threads };
-            Ok(Box::new(python::Learner::start(settings, &hook, processes, options.gpu)?))
-        }
-        None => Ok(Box::new(BuiltIn::start(settings, options)?)),
+    if settings.trains_in_python()? {
+        let processes = if options.gpu.is_some() { 1 } else { options.threads };
+        return Ok(Box::new(python::Learner::start(settings, processes, options.gpu)?));
     }
+    Ok(Box::new(BuiltIn::start(settings, options)?))
 }
 
 /// A back end, with what it takes to check a request before the back end sees it.
 struct Worker {
     backend: Box<dyn Backend>,
+    staging: Staging,
     summary: Summary,
     /// The largest batch that the model can train on, if there is a limit.
     batch_limit: Option<u32>,
@@ -52,9 +52,20 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(mut backend: Box<dyn Backend>) -> Result<Self> {
-        let batch_limit = backend.findings(Questions::default())?.batch_limit;
-        Ok(Self { summary: backend.summary(), batch_limit, versions: BTreeSet::new(), backend })
+    fn start(settings: Settings, options: &LearnerOptions) -> Result<Self> {
+        let stages = settings.stages()?;
+        let client = settings.client.clone();
+        let mut backend = start_backend(settings, options)?;
+        let findings = backend.findings(Questions::default())?;
+        let layout = Layout::new(backend.tensors(), &findings.local_tensors);
+        let test_clients = if findings.is_personal { backend.describe().test_clients } else { Packed::default() };
+        Ok(Self {
+            staging: Staging::new(stages, layout, client, &test_clients),
+            summary: backend.summary(),
+            batch_limit: findings.batch_limit,
+            versions: BTreeSet::new(),
+            backend,
+        })
     }
 
     fn answer(&mut self, request: ToLearner) -> Result<ToAggregator> {
@@ -65,6 +76,7 @@ impl Worker {
                 require(weights.len() == self.summary.parameters as usize)?;
                 self.versions.retain(|&kept| kept >= oldest);
                 self.versions.insert(version);
+                self.staging.store(version, oldest, &weights);
                 self.backend.store(version, oldest, weights)?;
                 Ok(ToAggregator::Stored)
             }
@@ -74,6 +86,25 @@ impl Worker {
                 let began = Instant::now();
                 let Trained { sum, measured } = self.backend.train(&orders)?;
                 Ok(ToAggregator::TrainedOrders { sum: Packed(sum), measured, busy_s: began.elapsed().as_secs_f64() })
+            }
+            ToLearner::Broadcast(broadcast) => {
+                self.staging.hear(broadcast);
+                Ok(ToAggregator::Stored)
+            }
+            ToLearner::TrainStaged { orders, sends_each } => {
+                require(!orders.is_empty())?;
+                orders.iter().try_for_each(|order| self.check_staged(order))?;
+                Ok(ToAggregator::Delivered(self.staging.train(&mut *self.backend, orders, sends_each)?))
+            }
+            ToLearner::EvaluateClients { version, clients } => {
+                require(self.versions.contains(&version))?;
+                require(
+                    clients
+                        .iter()
+                        .all(|(client, state)| self.staging.has_test_samples(*client) && self.staging.fits(state)),
+                )?;
+                let Scores { losses, ranks, metrics } = self.staging.evaluate(&mut *self.backend, version, &clients)?;
+                Ok(ToAggregator::Evaluated { losses, ranks, metrics })
             }
             ToLearner::Evaluate { version, start, end } => {
                 require(self.versions.contains(&version))?;
@@ -88,6 +119,12 @@ impl Worker {
             }
             _ => Err(unfitting_request()),
         }
+    }
+
+    fn check_staged(&self, staged: &StagedOrder) -> Result<()> {
+        require(self.staging.fits(&staged.state) && self.staging.is_ready_for(staged.order.job.version))?;
+        require(staged.keep.is_none_or(|keep| keep > 0.0 && keep <= 1.0))?;
+        self.check(&staged.order)
     }
 
     /// Refuses an order that the back end cannot carry out.
@@ -128,7 +165,7 @@ mod tests {
     /// A worker that has stored the initial model as version 0.
     fn worker(settings: &str) -> Worker {
         let settings = Settings::parse(&format!("seed = 1\n{settings}")).unwrap();
-        let mut worker = Worker::new(start_backend(settings, &LearnerOptions::default()).unwrap()).unwrap();
+        let mut worker = Worker::start(settings, &LearnerOptions::default()).unwrap();
         let weights = worker.backend.describe().weights.into();
         worker.answer(ToLearner::Model { version: 0, oldest: 0, weights }).unwrap();
         worker

@@ -51,7 +51,7 @@ impl Workload {
             );
             return Err(Invalid::new("client.batch_size", problem).into());
         }
-        let mut findings = settings.findings(&data.unused, true);
+        let mut findings = settings.findings(&data.unused, true, &model.tensors)?;
         findings.batch_limit = Some((MAX_BATCH_ACTIVATIONS / model.activations()) as u32);
         Ok(Self {
             digest: settings.digest(&inputs)?,

@@ -15,6 +15,9 @@ pub struct Fleet {
     model_kbit: f64,
     /// The forward cost of our model over that of the model that the profiles were measured on.
     relative_cost: f64,
+    /// The sizes of a usual launch's transfers, as multiples of the model's.
+    download_size: f64,
+    upload_size: f64,
 }
 
 /// The three phases of a launch in seconds, before `clock_factor` and rounding.
@@ -40,7 +43,16 @@ impl Fleet {
         parameters: usize,
     ) -> Self {
         let model_kbit = config.model_kbit.unwrap_or(parameters as f64 * 32.0 / 1000.0);
-        Self { config, seed, capacities, availability: availability.into(), model_kbit, relative_cost: 1.0 }
+        Self {
+            config,
+            seed,
+            capacities,
+            availability: availability.into(),
+            model_kbit,
+            relative_cost: 1.0,
+            download_size: 1.0,
+            upload_size: 1.0,
+        }
     }
 
     /// Applies `profiles.reference_mflop`, for a model whose forward pass of one sample costs `forward_mflop`.
@@ -75,6 +87,13 @@ impl Fleet {
         Ok(())
     }
 
+    /// Sets the sizes of a usual launch's transfers, as multiples of the model's. Call it after [`Self::correlate`], so
+    /// that all methods meet the same devices.
+    pub fn resize_transfers(&mut self, download: f64, upload: f64) {
+        self.download_size = download;
+        self.upload_size = upload;
+    }
+
     /// The client's device, as its profile has it.
     pub fn capacity(&self, client: ClientId) -> Capacity {
         self.capacities[client.index() % self.capacities.len()]
@@ -104,8 +123,10 @@ impl Fleet {
     }
 
     /// What such a launch really takes. `launch` is how often the client was launched before, and keys its jitter.
-    pub fn actual(&self, client: ClientId, launch: u32, samples: u32) -> Result<Phases> {
+    /// Its upload is `upload_over_usual` times as large as a usual one.
+    pub fn actual(&self, client: ClientId, launch: u32, samples: u32, upload_over_usual: f64) -> Result<Phases> {
         let mut seconds = self.seconds(client, samples);
+        seconds.upload *= upload_over_usual;
         if self.config.jitter > 0.0 {
             let mut rng = stream(self.seed, Purpose::Jitter, [client.0.into(), launch.into()]);
             let mut draw_factor = || libm::exp(self.config.jitter * rng.sample::<f64, _>(StandardNormal));
@@ -126,7 +147,9 @@ impl Fleet {
             // Oort reads `computation` as a rate, and counts the model's size once for both directions.
             Formula::Oort => (passes / device.computation, self.model_kbit / 2.0),
         };
-        Seconds { download: kbit_each_way / device.download_kbps, compute, upload: kbit_each_way / device.upload_kbps }
+        let download = self.download_size * kbit_each_way / device.download_kbps;
+        let upload = self.upload_size * kbit_each_way / device.upload_kbps;
+        Seconds { download, compute, upload }
     }
 
     /// Rounds the end of each phase to the microsecond, so that the phases add up to the rounded total.
@@ -206,7 +229,7 @@ mod tests {
         // The means of: each logarithm, each one's square, and their product.
         let mut means = [0.0; 5];
         for launch in 0..20_000 {
-            let [download, compute, upload] = in_seconds(fleet.actual(ClientId(1), launch, 100));
+            let [download, compute, upload] = in_seconds(fleet.actual(ClientId(1), launch, 100, 1.0));
             assert!((upload - 4.0 * download).abs() < 1e-5);
             let [of_compute, of_network] = [compute / 45.0, download / 3.2].map(f64::ln);
             let terms = [of_compute, of_network, of_compute.powi(2), of_network.powi(2), of_compute * of_network];
@@ -214,7 +237,7 @@ mod tests {
         }
         let expected = [0.0, 0.0, 0.09, 0.09, 0.0];
         assert!(means.iter().zip(expected).all(|(mean, expected)| (mean - expected).abs() < 0.006), "{means:?}");
-        assert_ne!(fleet.actual(ClientId(1), 0, 100), fleet.actual(ClientId(3), 0, 100));
+        assert_ne!(fleet.actual(ClientId(1), 0, 100, 1.0), fleet.actual(ClientId(3), 0, 100, 1.0));
         assert_eq!(in_seconds(fleet.predicted(ClientId(1), 100)), [3.2, 45.0, 12.8]);
     }
 

@@ -4,6 +4,7 @@
 
 mod messages;
 mod packed;
+mod staged;
 mod token;
 mod tree;
 mod wire;
@@ -14,15 +15,17 @@ pub use messages::{
     ToAggregator, ToLearner,
 };
 pub use packed::Packed;
+#[doc(hidden)]
+pub use staged::{Broadcast, ClientState, Delivered, Delivery, StagedOrder, keep_freed_memory};
 pub use token::{Side, TOKEN_VARIABLE, Token, nonce};
 pub use tree::{Added, SumTree};
-pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, Receiver, Sender, encode, split};
+pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, LARGEST_FRAME_BYTES, Receiver, Sender, encode, split};
 pub use work::{MAX_WORK, Work, WorkRule};
 
 use std::time::Duration;
 
 /// Raised whenever a message changes. Both ends must have the same one.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// How often a learner says that it is alive, busy or not.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The environment variable that tells a learner which of the aggregator's own it is, for [`Hello::slot`].

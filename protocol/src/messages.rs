@@ -1,4 +1,4 @@
-use crate::{Packed, Work};
+use crate::{Broadcast, ClientState, Delivered, Packed, StagedOrder, Work};
 use fedclock_base::{Input, Unused};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -53,6 +53,21 @@ pub enum ToLearner {
     TrainOrders {
         orders: Vec<Order>,
     },
+    /// As [`Self::TrainOrders`], for updates that pass the stages. With `sends_each` they are not summed.
+    #[doc(hidden)]
+    TrainStaged {
+        orders: Vec<StagedOrder>,
+        sends_each: bool,
+    },
+    /// It follows the [`Self::Model`] of its version, and is answered like that.
+    #[doc(hidden)]
+    Broadcast(Broadcast),
+    /// Asks for the scores of each client's own model on its own test samples, one client after another.
+    #[doc(hidden)]
+    EvaluateClients {
+        version: u32,
+        clients: Vec<(u32, ClientState)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +116,9 @@ pub enum ToAggregator {
         measured: Vec<Option<Measured>>,
         busy_s: f64,
     },
+    /// The answer to [`ToLearner::TrainStaged`].
+    #[doc(hidden)]
+    Delivered(Delivered),
 }
 
 /// A learner's first words. Missing fields get defaults, so that a learner of any version hears why it is refused.
@@ -187,6 +205,10 @@ pub struct Findings {
     /// If asked for, the cost of the forward pass of one sample, in millions of floating-point operations. Each
     /// multiply-add of a matrix product or a convolution counts as two, and nothing else counts.
     pub forward_mflop: Option<f64>,
+    /// The positions in [`Description::tensors`] of those that stay on their client.
+    pub local_tensors: Vec<usize>,
+    /// Each client has a model of its own, so evaluations go client by client.
+    pub is_personal: bool,
 }
 
 /// A tensor that training leaves alone. It crosses once, for the saved model.

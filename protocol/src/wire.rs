@@ -9,6 +9,8 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 /// The cap on a frame until the size of the run is known. The codec reserves whatever length a peer announces.
 pub const HANDSHAKE_FRAME_BYTES: usize = 1 << 20;
+/// The cap on a frame of a run whose frames carry clients' states or single updates, which have no size fixed in advance.
+pub const LARGEST_FRAME_BYTES: usize = u32::MAX as usize;
 
 /// An encoded message with its length in front. Clones share the bytes, so a model is encoded once for all learners.
 #[derive(Clone, Debug)]

@@ -32,8 +32,9 @@ def run(
     """Runs an experiment, and returns its tables.
 
     Args:
-        config: The path of a TOML file, or a dict of the same settings, nested or with dotted keys. `model.python`,
-            `data.python` and `sampler.python` may be objects, such as a class of this notebook. The run stores them.
+        config: The path of a TOML file, or a dict of the same settings, nested or with dotted keys. The `python` of
+            `model`, `data`, `sampler`, `server` and `client` may be an object, such as a class of this notebook. The
+            run stores it.
         set: Settings to change, such as `{"rounds": 20, "sampler.policy": "oort"}`.
         out: The folder for the results. The default is a new one under `runs/`.
         learners: How many processes train. No result depends on it.

@@ -10,7 +10,7 @@ class Plan:
     """A round's launches, together with when the round closes."""
 
     clients: Iterable[int] | Mapping[int, Mapping[str, float] | None]
-    """Any number of clients, or a dict from each to its `steps`, `batch_size` and `weight`."""
+    """Any number of clients, or a dict from each to its `steps`, `batch_size`, `weight` and `keep`."""
     _: KW_ONLY
     deadline_s: float | None = None
     """The most virtual seconds that the round may take."""
@@ -42,6 +42,8 @@ class Feedback(_Outcome):
     duration: float | None = None
     steps: int | None = None
     batch_size: int | None = None
+    keep: float | None = None
+    """The share of its update that the plan let it send, if the plan set one."""
     update_norm: float | None = None
     """The Euclidean norm of an aggregated update."""
     download_s: float | None = None

@@ -5,7 +5,7 @@ The learner that started it decides which samples make each batch, and turns the
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from ._channel import Message
+from ._client import ClientHook
 from ._data import Batch, Format, OwnData, Samples, batches_of, bytes_of, tensor_of
 from ._fingerprint import fingerprint
 from ._labels import labels_of, stacked, summary
-from ._model import Model, Sgd
+from ._model import Model
 from ._objective import declared
+from ._optimizer import StepSettings
+from ._twin import twin
 from ._user import Hook, Refusal, blamed_on, seed_globals
 from ._weights import load_state
 
@@ -35,6 +38,8 @@ class Update(NamedTuple):
     norm: float
     # The loss of each sample in turn.
     losses: Tensor
+    # The state and the reply of the user's hook, if there is one.
+    of_hook: Message
 
 
 def subtract_and_measure(weights: Tensor, start: Tensor) -> float:
@@ -110,10 +115,10 @@ class LearnerWorker:
         return {"type": "gathered", "shape": shape, "features": features, "labels": bytes_of(labels)}
 
     def build(
-        self, hook: Message, seed: int, gpu: int | None, format: Message | None, init: Message | None, sgd: Message
+        self, hook: Message, seed: int, gpu: int | None, format: Message | None, init: Message | None, stepping: Message
     ) -> Message:
         self._device_name = self._choose_device(gpu)
-        self._sgd = Sgd(**sgd)
+        self._stepping = StepSettings(**stepping)
         self._hook = Hook(**hook)
         if format is not None:
             self._format = Format(**format)
@@ -124,6 +129,27 @@ class LearnerWorker:
         if not isinstance(self._module, nn.Module):
             raise Refusal(f"{self._hook} must return a torch.nn.Module, but gave {self._module!r:.80}")
         return {"type": "built", "warnings": [] if init is None else load_state(self._module, **init)}
+
+    def build_twin(
+        self, hook: Message, layers: list[Message], weights: bytes, gpu: int | None, format: Message, stepping: Message
+    ) -> Message:
+        self._device_name = self._choose_device(gpu)
+        self._stepping = StepSettings(**stepping)
+        self._hook = Hook(**hook)
+        self._format = Format(**format)
+        self._is_text = False
+        self._module = twin(layers, self._format.shape, tensor_of(weights, torch.float32))
+        return {"type": "built", "warnings": []}
+
+    def hook(self, hook: Message) -> Message:
+        self._seed(0)
+        self._client_hook = ClientHook(Hook(**hook), self._model)
+        return {
+            "type": "hooked",
+            "files": self._client_hook.hook.files(),
+            "personalizes": self._client_hook.personalizes,
+            "takes_step": self._client_hook.takes_step,
+        }
 
     def examine(self, trial: Message, survey: Message) -> Message:
         own, module = self._hook, self._module
@@ -168,9 +194,17 @@ class LearnerWorker:
         total = self._sum(jobs, outcomes)
         return {"type": "trained", "sum": bytes_of(total), "outcomes": outcomes}
 
-    def score(self, version: int, seed: int, samples: Message) -> Message:
+    def score_own(self, version: int, seed: int, samples: Message, state: bytes) -> Message:
+        try:
+            return self.score(version, seed, samples, lambda: self._client_hook.personalize(state))
+        except BaseException as error:
+            raise blamed_on(str(self._client_hook.hook), error) from None
+
+    def score(
+        self, version: int, seed: int, samples: Message, personalize: Callable[[], None] | None = None
+    ) -> Message:
         self._seed(seed)
-        scores = self._model.score(self._versions[version][1], next(self._batches(**samples)))
+        scores = self._model.score(self._versions[version][1], next(self._batches(**samples)), personalize)
         losses, ranks, metrics = map(bytes_of, scores)
         return {"type": "evaluated", "losses": losses, "ranks": ranks, "metrics": metrics}
 
@@ -208,22 +242,41 @@ class LearnerWorker:
         if not (_is_finite(update.weighted) and _is_finite(update.losses)):
             outcomes.append(None)
             return update.weighted.zero_()
-        outcomes.append({"losses": bytes_of(update.losses), "update_norm": update.norm})
+        outcomes.append({"losses": bytes_of(update.losses), "update_norm": update.norm} | update.of_hook)
         return update.weighted
 
     def _update(
-        self, client: str, size: int, version: int, weight: float, rate: float, seed: int, samples: Message
+        self,
+        client: str,
+        size: int,
+        version: int,
+        weight: float,
+        rate: float,
+        seed: int,
+        samples: Message,
+        correction: bytes | None = None,
+        for_hook: Message | None = None,
     ) -> Update:
         self._seed(seed)
         flat, views = self._versions[version]
+        batches = self._batches(**samples)
+        of_hook: Message = {}
         try:
-            losses = self._model.train(views, self._batches(**samples), rate, self._sgd)
+            if for_hook is None:
+                losses = self._model.train(
+                    views, batches, rate, self._stepping, self._views(correction) if correction else None
+                )
+            else:
+                optimizer = self._model.begin(views, rate, self._stepping)
+                losses, state, reply = self._client_hook.train(optimizer, batches, client, rate, for_hook)
+                of_hook = {"state": state, "reply": reply}
         except BaseException as error:
             advice = "" if isinstance(error, Refusal) else _advice_on_one_sample(size, samples["batch"])
-            raise blamed_on(f"while training client {client}", error, advice) from None
+            place = "" if for_hook is None else f"{self._client_hook.hook}: in round {for_hook['round']}, "
+            raise blamed_on(f"{place}while training client {client}", error, advice) from None
         update, trained = self._model.flat(), self._model.trained
         norm = subtract_and_measure(update[:trained], flat[:trained])
-        return Update(update.mul_(weight), norm, losses)
+        return Update(update.mul_(weight), norm, losses, of_hook)
 
     def _batches(self, client: int | None, table: Message | None, rows: bytes, batch: int) -> Iterator[Batch]:
         source: Samples

@@ -1,7 +1,6 @@
 """The user's module as one flat list of floats, and the rules of training and scoring it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,38 +12,9 @@ from ._flops import count_flops
 from ._layout import Tried
 from ._mean_labels import LabelForm
 from ._objective import Objective, declared
+from ._optimizer import Optimizer, StepSettings
 from ._user import Hook, Refusal
 from ._weights import DTYPES, is_statistic
-
-
-@dataclass
-class Sgd:
-    momentum: float
-    weight_decay: float
-    proximal_mu: float
-    clip_norm: float | None
-
-    def step(
-        self,
-        weights: list[Tensor],
-        gradient: Sequence[Tensor],
-        velocity: list[Tensor],
-        start: list[Tensor],
-        rate: float,
-    ) -> None:
-        """PyTorch's SGD with the FedProx term. Gradients may share memory, so none is changed in place."""
-        if self.clip_norm is not None:
-            norm = torch.stack([part.norm(dtype=torch.float64) for part in gradient]).norm().item()
-            gradient = torch._foreach_mul(gradient, min(1.0, self.clip_norm / (norm + 1e-6)))
-        if self.weight_decay:
-            gradient = torch._foreach_add(gradient, weights, alpha=self.weight_decay)
-        if self.proximal_mu:
-            gradient = torch._foreach_add(gradient, torch._foreach_sub(weights, start), alpha=self.proximal_mu)
-        if self.momentum:
-            torch._foreach_mul_(velocity, self.momentum)
-            torch._foreach_add_(velocity, gradient)
-            gradient = velocity
-        torch._foreach_add_(weights, gradient, alpha=-rate)
 
 
 class Model:
@@ -69,7 +39,7 @@ class Model:
             self._first_pass(trial)
             self._sort_tensors()
             initial = self.views(self.flat())
-            trials = [self._prepared(trial), self._prepared(survey())]
+            trials = [self.prepared(trial), self.prepared(survey())]
             self.objective = Objective(hook, self.module, self._forward_copy, trials, test_set)
         # A forward pass may have changed a buffer.
         self._take(initial, training=False)
@@ -149,19 +119,29 @@ class Model:
             torch._foreach_copy_(self.travelling, views)
         self.module.train(training)
 
-    def train(self, start: list[Tensor], batches: Iterable[Batch], rate: float, sgd: Sgd) -> Tensor:
-        """Takes one step on each batch. Returns each sample's loss."""
+    def begin(self, start: list[Tensor], rate: float, stepping: StepSettings) -> Optimizer:
+        """Readies the module for a launch from the weights `start`."""
         self._take(start, training=True)
-        weights: list[Tensor] = list(self.parameters)
-        velocity = [torch.zeros_like(weight) for weight in weights] if sgd.momentum else []
+        return Optimizer(stepping, list(self.parameters), start[: len(self.parameters)], rate)
+
+    def train(
+        self,
+        start: list[Tensor],
+        batches: Iterable[Batch],
+        rate: float,
+        stepping: StepSettings,
+        correction: list[Tensor] | None = None,
+    ) -> Tensor:
+        """Takes one step on each batch, and then one down SCAFFOLD's `correction`. Returns each sample's loss."""
+        optimizer = self.begin(start, rate, stepping)
         losses = []
         for batch in batches:
             each = self.objective.losses(self._forward(batch))
             losses.append(each.detach())
-            found = torch.autograd.grad(each.mean(), weights, allow_unused=True)
-            dense = [torch.zeros_like(w) if g is None else g.to_dense() for g, w in zip(found, weights, strict=True)]
-            with torch.no_grad():
-                sgd.step(weights, dense, velocity, start[: len(weights)], rate)
+            optimizer.step(each.mean())
+            if correction is not None:
+                with torch.no_grad():
+                    torch._foreach_add_(list(self.parameters), correction[: len(self.parameters)], alpha=-rate)
         return torch.cat(losses).float()
 
     def probe(self, weights: list[Tensor], batches: Iterable[Batch]) -> Tensor:
@@ -170,9 +150,13 @@ class Model:
         with torch.no_grad():
             return torch.cat([self.objective.losses(self._forward(batch)) for batch in batches]).float()
 
-    def score(self, weights: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each sample's loss, its rank and its row of metrics."""
+    def score(
+        self, weights: list[Tensor], batch: Batch, personalize: Callable[[], None] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each sample's loss, its rank and its row of metrics. `personalize` may first change the module's weights."""
         self._take(weights, training=False)
+        if personalize is not None:
+            personalize()
         with torch.no_grad():
             measures = self.objective.measure(self._forward(batch))
         if list(measures.metrics) != self.objective.metrics:
@@ -189,13 +173,13 @@ class Model:
     def forward_flops(self, weights: list[Tensor], batch: Batch) -> float:
         """The floating-point operations that the forward pass takes for one sample of this batch."""
         self._take(weights, training=False)
-        return count_flops(self.module, self._prepared(batch).inputs) / len(batch.rows)
+        return count_flops(self.module, self.prepared(batch).inputs) / len(batch.rows)
 
     def _forward(self, batch: Batch) -> Tried:
-        batch = self._prepared(batch)
+        batch = self.prepared(batch)
         return Tried(batch, self.module(batch.inputs))
 
-    def _prepared(self, batch: Batch) -> Batch:
+    def prepared(self, batch: Batch) -> Batch:
         """The batch on the model's device and in its precision."""
         if self.device.type == "cpu" and self.input_type is None:
             return batch

@@ -57,7 +57,7 @@ class Objective:
         if self._own_loss is None:
             self._class_axis = self._choose_class_axis(fitting, survey, forward)
             self._check_shift(survey, bool(declared(module, "is_language_model")))
-        self._losses_of_copy(survey)
+        self.losses_of_copy(survey)
         # None if there is no built-in accuracy.
         self._layout = None if "top_1" in self._metrics(survey) else self._choose_layout(fitting, survey, test_set)
         measures = self.measure(survey)
@@ -79,7 +79,7 @@ class Objective:
                 f"not among them ({cause}). To skip a label, make it {PADDING}"
             ) from None
 
-    def _losses_of_copy(self, tried: Tried) -> Tensor:
+    def losses_of_copy(self, tried: Tried) -> Tensor:
         """A model's own loss may change the scores in place, as by a margin, and they are still to be ranked."""
         output = tried.output
         if self._own_loss is not None:
@@ -88,7 +88,7 @@ class Objective:
         return self.losses(Tried(tried.batch, output))
 
     def measure(self, tried: Tried) -> Measures:
-        losses = self._losses_of_copy(tried)
+        losses = self.losses_of_copy(tried)
         metrics = self._metrics(tried)
         no_ranks = torch.empty(0, dtype=torch.uint8)
         if self._layout is None:

@@ -91,10 +91,12 @@ def tensor(memory: Any, dtype: Any, layout: tuple[Any, ...], requires_grad: bool
 
 
 def _is_a_maker(value: object) -> bool:
-    """Whether the value is called to get the model, data or policy. If not, it is that thing itself."""
+    """Whether the value is called to get the model, data, policy, rule or hook. If not, it is that thing itself."""
     if isinstance(value, type):
         return True
-    return callable(value) and not hasattr(value, "state_dict") and not hasattr(value, "select")
+    return callable(value) and not any(
+        hasattr(value, method) for method in ("state_dict", "select", "aggregate", "train")
+    )
 
 
 class _Unpickler(pickle.Unpickler):

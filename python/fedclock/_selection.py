@@ -11,7 +11,7 @@ from ._channel import Message
 from ._launches import Plan
 from ._user import Refusal
 
-KEYS = ("steps", "batch_size", "weight")
+KEYS = ("steps", "batch_size", "weight", "keep")
 LARGEST_COUNT = 2**32 - 1
 
 
@@ -66,6 +66,7 @@ class SelectionReader:
             "steps": self._count(work.get("steps"), f"{gave} steps", least=1),
             "batch_size": self._count(work.get("batch_size"), f"{gave} batch_size", least=1),
             "weight": self._number(work.get("weight"), f"{gave} weight"),
+            "keep": self._number(work.get("keep"), f"{gave} keep"),
         }
 
     def _label(self, client: int) -> str:

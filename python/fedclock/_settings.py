@@ -8,13 +8,34 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._errors import InputError
 from ._variants import parse_toml_value
 
 # The settings that name the user's code, and so may hold an object.
-HOOKS = ("model.python", "data.python", "sampler.python")
+HOOKS = ("model.python", "data.python", "sampler.python", "server.python", "client.python")
+
+
+class Chooser(NamedTuple):
+    """A setting that names a built-in method, or says "python" for the user's own."""
+
+    key: str
+    # The setting that holds the user's own.
+    hook: str
+    # The method by which such an object is known.
+    method: str
+
+    def is_given_code(self, value: object) -> bool:
+        """Whether this value of the setting is the user's own code, and not a name."""
+        return callable(value) or hasattr(value, self.method)
+
+
+CHOOSERS = (
+    Chooser("sampler.policy", "sampler.python", "select"),
+    Chooser("server.aggregate", "server.python", "aggregate"),
+    Chooser("client.algorithm", "client.python", "train"),
+)
 
 BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -44,8 +65,9 @@ class Speller:
         """The `--vary` and `--set` arguments. `config` is what they change, if that is a dict."""
         settings = _settings_of(changes)
         varied = {key: self._choices(key, values) for key, values in _leaves(vary)}
-        _place_varied_policies(settings, varied)
-        _warn_of_an_unused_policy(dict(_settings_of(config)), dict(settings), varied)
+        for chooser in CHOOSERS:
+            _place_varied_objects(chooser, settings, varied)
+            _warn_of_an_unused_object(chooser, dict(_settings_of(config)), dict(settings), varied)
         arguments = []
         for key, choices in varied.items():
             arguments.append(f"--vary={key}=" + ",".join(self._argument(key, choice) for choice in choices))
@@ -140,55 +162,55 @@ def _is_object(value: object) -> bool:
     return value is not None and not isinstance(value, str | os.PathLike)
 
 
-def _is_policy(value: object) -> bool:
-    """Whether the value of `sampler.policy` is the user's own code, and not a name."""
-    return callable(value) or hasattr(value, "select")
-
-
 def _settings_of(table: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, object]]:
-    """Each setting under its dotted key. A policy object becomes both `sampler.policy` and `sampler.python`."""
+    """Each setting under its dotted key. A policy object becomes both `sampler.policy` and `sampler.python`.
+
+    The same goes for a rule and for a client hook.
+    """
     settings: list[tuple[str, object]] = []
     for key, value in _leaves(table, prefix):
-        if key == "sampler.policy" and _is_policy(value):
-            settings.append(("sampler.python", value))
-        else:
-            settings.append((key, value))
+        hooks = [chooser.hook for chooser in CHOOSERS if key == chooser.key and chooser.is_given_code(value)]
+        settings.append((hooks[0] if hooks else key, value))
     by_key = dict(settings)
-    if _is_object(by_key.get("sampler.python")) and "sampler.policy" not in by_key:
-        settings.insert(0, ("sampler.policy", "python"))
+    for chooser in CHOOSERS:
+        if _is_object(by_key.get(chooser.hook)) and chooser.key not in by_key:
+            settings.insert(0, (chooser.key, "python"))
     return settings
 
 
-def _place_varied_policies(settings: list[tuple[str, object]], varied: dict[str, list[object]]) -> None:
-    """Changes both arguments so that the policy objects among the varied values run, as the policy `python`."""
-    if "sampler.policy" in varied:
-        choices = varied["sampler.policy"]
-        settings += [("sampler.python", choice) for choice in choices if _is_policy(choice)]
-        varied["sampler.policy"] = ["python" if _is_policy(choice) else choice for choice in choices]
-    elif any(map(_is_object, varied.get("sampler.python", []))):
-        # Of two changes of one key the later counts, so a policy that the user sets beats this.
-        settings.insert(0, ("sampler.policy", "python"))
-    if [key for key, _ in settings].count("sampler.python") > 1:
+def _place_varied_objects(
+    chooser: Chooser, settings: list[tuple[str, object]], varied: dict[str, list[object]]
+) -> None:
+    """Changes both arguments so that the objects among the varied values run, as the choice `python`."""
+    if chooser.key in varied:
+        choices = varied[chooser.key]
+        settings += [(chooser.hook, choice) for choice in choices if chooser.is_given_code(choice)]
+        varied[chooser.key] = ["python" if chooser.is_given_code(choice) else choice for choice in choices]
+    elif any(map(_is_object, varied.get(chooser.hook, []))):
+        # Of two changes of one key the later counts, so a choice that the user sets beats this.
+        settings.insert(0, (chooser.key, "python"))
+    if [key for key, _ in settings].count(chooser.hook) > 1:
+        section, name = chooser.key.split(".")
         raise InputError(
-            'a config has room for one Python policy. To compare more, vary "sampler.python", or whole sections '
-            'as in {"sampler": [{"policy": "oort"}, {"python": First}, {"python": Second}]}'
+            f'a config has room for one object in {chooser.hook}. To compare more, vary "{chooser.hook}", or whole '
+            f'sections as in {{"{section}": [{{"{name}": ...}}, {{"python": First}}, {{"python": Second}}]}}'
         )
 
 
-def _warn_of_an_unused_policy(
-    config: dict[str, object], changes: dict[str, object], varied: dict[str, list[object]]
+def _warn_of_an_unused_object(
+    chooser: Chooser, config: dict[str, object], changes: dict[str, object], varied: dict[str, list[object]]
 ) -> None:
     """The command lets a config keep a spare `sampler.python`, but an object there was surely meant to run.
 
     The command itself warns of one that is among the changes.
     """
-    if not _is_object(config.get("sampler.python")) or "sampler.python" in changes | varied:
+    if not _is_object(config.get(chooser.hook)) or chooser.hook in changes | varied:
         return
-    policies = varied.get("sampler.policy", [(config | changes)["sampler.policy"]])
-    if "python" not in policies:
-        names = " or ".join(map(repr, policies))
+    choices = varied.get(chooser.key, [(config | changes)[chooser.key]])
+    if "python" not in choices:
+        names = " or ".join(map(repr, choices))
         # The level is that of the user's own call.
-        warnings.warn(f"sampler.python has no effect, since sampler.policy is {names}", stacklevel=5)
+        warnings.warn(f"{chooser.hook} has no effect, since {chooser.key} is {names}", stacklevel=5)
 
 
 def _leaves(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -63,7 +63,8 @@ class Hook:
         try:
             signature.bind(**arguments)
         except TypeError as cause:
-            advice = f"It may take {', '.join(offers)}, and what {self.section}.args gives"
+            offered = f"{', '.join(offers)}, and " if offers else ""
+            advice = f"It may take {offered}what {self.section}.args gives"
             if self.section == "sampler" and "available" in signature.parameters:
                 advice = "A policy is a class with a method select(self, round, count, available, clock)"
             raise Refusal(f"cannot call {self}: {cause}. {advice}") from None
@@ -97,6 +98,23 @@ class Hook:
         paths = (Path(name) for name in names if isinstance(name, str) and name.startswith(str(folder)))
         own = (path for path in paths if path.is_relative_to(folder) and not any(map(path.is_relative_to, homes)))
         return sorted({str(path) for path in own if path.suffix == ".py" and path.is_file()})
+
+
+def takes(signature: inspect.Signature, name: str) -> bool:
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    return takes_all or name in signature.parameters
+
+
+def call_by_name(method: Callable[..., Any], offers: Mapping[str, object], owner: Hook) -> Any:
+    """Calls a method of the user's with those of `offers` that it has a parameter for."""
+    signature = inspect.signature(method)
+    arguments = {name: value for name, value in offers.items() if takes(signature, name)}
+    try:
+        signature.bind(**arguments)
+    except TypeError as cause:
+        name = getattr(method, "__name__", "its method")
+        raise Refusal(f"cannot call {name} of {owner}: {cause}. It may take {', '.join(offers)}") from None
+    return method(**arguments)
 
 
 def _import(path: Path) -> ModuleType:

@@ -1,4 +1,4 @@
-"""The start of a worker: it takes the standard streams for its frames, then serves as a learner or a policy."""
+"""The start of a worker: it takes the standard streams for its frames, then serves as a learner, a policy or a rule."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import BinaryIO
 
 PR_SET_PDEATHSIG = 1
-NEEDS = {"learner": ("torch", "numpy", "msgpack"), "policy": ("numpy", "msgpack")}
+NEEDS = {"learner": ("torch", "numpy", "msgpack"), "policy": ("numpy", "msgpack"), "rule": ("numpy", "msgpack")}
 
 
 def take_streams() -> tuple[BinaryIO, BinaryIO]:
@@ -66,8 +66,8 @@ def main(role: str) -> None:
 
     from ._channel import serve
 
-    # A policy gets time to close the files that it may be writing. PyTorch would only be slow to unload.
-    serve(requests, replies, lambda: handler(role), grace_s=2 if role == "policy" else 0)
+    # A policy or a rule gets time to close the files that it may be writing. PyTorch would only be slow to unload.
+    serve(requests, replies, lambda: handler(role), grace_s=0 if role == "learner" else 2)
 
 
 def handler(role: str) -> object:
@@ -75,6 +75,10 @@ def handler(role: str) -> object:
         from ._policy import PolicyWorker
 
         return PolicyWorker()
+    if role == "rule":
+        from ._rule import RuleWorker
+
+        return RuleWorker()
 
     from ._learner import LearnerWorker
 

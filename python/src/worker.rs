@@ -27,6 +27,7 @@ const ENVIRONMENT: [(&str, &str); 5] = [
 pub enum Role {
     Learner,
     Policy,
+    Rule,
 }
 
 pub struct Worker {
@@ -43,7 +44,11 @@ impl Worker {
     /// On Linux the worker also ends with the thread that calls this.
     pub fn start(config: &PythonConfig, role: Role) -> Result<Self> {
         let mut command = config.command("fedclock._worker")?;
-        command.arg(if role == Role::Learner { "learner" } else { "policy" });
+        command.arg(match role {
+            Role::Learner => "learner",
+            Role::Policy => "policy",
+            Role::Rule => "rule",
+        });
         command.envs(ENVIRONMENT).stdin(Stdio::piped()).stdout(Stdio::piped());
         // Ctrl-C is for this process alone, which may still have requests to make.
         #[cfg(unix)]

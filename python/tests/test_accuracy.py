@@ -10,7 +10,7 @@ from torch.nn import functional
 from wrapping import Echo, batch, score, wrap
 
 from fedclock._data import Batch
-from fedclock._model import Model, Sgd
+from fedclock._model import Model, StepSettings
 from fedclock._scores import UNLABELLED
 from fedclock._user import Hook, Refusal
 
@@ -269,7 +269,7 @@ def test_soft_targets_train_under_the_default_loss_and_only_hard_ones_have_an_ac
     scores, labels = draw(4)
     shares = scores.flip(0).softmax(1)
     model = wrap(Echo(), scores, labels)
-    losses = model.train(model.views(model.flat()), [batch(scores, shares)], 0.1, Sgd(0, 0, 0, None))
+    losses = model.train(model.views(model.flat()), [batch(scores, shares)], 0.1, StepSettings(0, 0, 0, None))
     torch.testing.assert_close(losses, -(shares * scores.log_softmax(1)).sum(1))
     assert score(Echo(), scores, shares)[1] == []
 

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from wrapping import Echo, batch, score, wrap
 
 from fedclock._learner import PIECE, subtract_and_measure
-from fedclock._model import Sgd
+from fedclock._model import StepSettings
 from fedclock._user import Refusal
 
 
@@ -32,7 +32,7 @@ def test_training_matches_pytorchs_optimiser_and_forgets_the_job_before():
     assert [constant["name"] for constant in model.constants()] == ["0.weight", "0.bias", "1.num_batches_tracked"]
     start = model.views(model.flat())
     for _ in range(2):
-        model.train(start, batches, 0.1, Sgd(0.8, 0.05, 0.7, 0.5))
+        model.train(start, batches, 0.1, StepSettings(0.8, 0.05, 0.7, 0.5))
         torch.testing.assert_close(module.state_dict(), expected.state_dict())
 
 
@@ -53,7 +53,7 @@ def test_a_mask_of_infinities_is_a_constant_and_unused_or_sparse_gradients_train
     samples = torch.tensor([0, 0]), torch.tensor([1, 2])
     model = wrap(module, *samples)
     start = model.flat()
-    model.train(model.views(start), [batch(*samples)], 1.0, Sgd(0, 0, 0, None))
+    model.train(model.views(start), [batch(*samples)], 1.0, StepSettings(0, 0, 0, None))
     assert [constant["name"] for constant in model.constants()] == ["mask"]
     assert (model.flat() != start).tolist() == [False] * 2 + [True] * 3 + [False] * 6
 
@@ -69,7 +69,7 @@ def test_a_forward_pass_may_move_a_parameters_data():
 
     samples = torch.ones(1), torch.ones(1)
     model = wrap(Clamped(), *samples)
-    model.train([torch.tensor(9.0)], [batch(*samples)] * 2, 0.5, Sgd(0, 0, 0, None))
+    model.train([torch.tensor(9.0)], [batch(*samples)] * 2, 0.5, StepSettings(0, 0, 0, None))
     assert model.flat().tolist() == [4]
 
 

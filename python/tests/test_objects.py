@@ -5,6 +5,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedclock
@@ -102,12 +103,28 @@ def test_objects_may_be_named_and_may_stand_among_built_in_policies(small):
     mixed = fedclock.compare(small, vary={"sampler.policy": ["random", Every(2)]}, seeds=1)
     assert picked(mixed, "sampler.policy=python") == [0, 2, 4]
 
-    with pytest.raises(fedclock.InputError, match="room for one Python policy"):
+    with pytest.raises(fedclock.InputError, match="room for one object in sampler.python"):
         fedclock.compare(small, vary={"sampler.policy": ["random", Every(2)]}, set={"sampler.python": Every})
     assert set(fedclock.run(small | {"sampler.policy": Every(4)}).participation.client) == {0, 4, 8}
 
     sections = fedclock.compare(small, vary={"sampler": [{"policy": "oort"}, {"python": Every(3)}]}, seeds=1)
     assert picked(sections, sections.summary.variant[1]) == [0, 3, 6]
+
+
+def test_a_rule_and_a_client_hook_may_be_objects(small):
+    class Median:
+        def aggregate(self, updates):
+            return np.median([update.delta for update in updates], axis=0)
+
+    class Plain:
+        def train(self, batches, step):
+            for inputs, targets in batches:
+                step(inputs, targets)
+
+    built_in = fedclock.run(small | {"server.aggregate": "median"})
+    own = fedclock.run(small | {"server.aggregate": Median(), "client.python": Plain}, threads=1)
+    assert own.evaluations.loss.tolist() == pytest.approx(built_in.evaluations.loss.tolist(), rel=1e-4)
+    assert own.evaluations.loss.tolist() != pytest.approx(fedclock.run(small).evaluations.loss.tolist(), rel=1e-4)
 
 
 def test_a_policy_object_that_another_policy_shuts_out_is_named(small):

@@ -7,7 +7,7 @@ use fedclock_base::{Result, gini};
 use fedclock_rundir::files::{CLIENTS, PARTICIPATION, ROUNDS};
 use fedclock_rundir::scan_as;
 use serde::Deserialize;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 /// How launches are drawn. The colours differ in lightness too.
@@ -15,6 +15,9 @@ const KINDS: [(&str, &str); 3] =
     [("aggregated", COLOURS[0]), ("pruned", COLOURS[4]), ("dropped or diverged", "#222222")];
 /// A timeline shows this many rounds from the middle of the run.
 const TIMELINE_ROUNDS: u32 = 3;
+
+/// The bits of a float, which can be the key of a map.
+type KbitBits = u64;
 
 #[derive(Deserialize)]
 struct ClientRow {
@@ -39,6 +42,8 @@ struct LaunchRow {
     download_s: Option<f64>,
     compute_s: Option<f64>,
     upload_s: Option<f64>,
+    kbit_down: Option<f64>,
+    kbit_up: Option<f64>,
 }
 
 impl LaunchRow {
@@ -76,8 +81,8 @@ pub(crate) struct Activity {
     /// Client time in all, and on work that was not aggregated.
     pub(crate) compute_s: f64,
     pub(crate) wasted_s: f64,
-    /// Models sent to clients and updates sent back.
-    transfers: u64,
+    /// The models sent to clients and the updates sent back, counted by their size. The first release recorded no size.
+    transfers: BTreeMap<Option<KbitBits>, u64>,
     /// Of the eligible clients' aggregated updates, if there are any.
     pub(crate) gini: Option<f64>,
     pub(crate) staleness: Staleness,
@@ -106,7 +111,10 @@ impl Activity {
             let close = ended.or(activity.rounds.last()).map_or(0.0, |round| round.clock);
             let end = row.finish.min(close).max(row.start);
             activity.compute_s += end - row.start;
-            activity.transfers += 1 + u64::from(row.finish <= close && row.outcome != "dropped");
+            let upload = (row.finish <= close && row.outcome != "dropped").then_some(row.kbit_up);
+            for kbit in upload.into_iter().chain([row.kbit_down]) {
+                *activity.transfers.entry(kbit.map(f64::to_bits)).or_default() += 1;
+            }
             let Some((staleness, &rank)) = row.staleness.zip(ranks.get(&row.client)) else { return };
             let kind = KINDS.iter().position(|(name, _)| *name == row.outcome).unwrap_or(2);
             activity.by_speed[10 * rank / ranks.len()][kind] += 1;
@@ -124,9 +132,10 @@ impl Activity {
         Ok(Self { gini: has_updates.then(|| gini(updates)), ..activity })
     }
 
-    /// The simulated traffic, if the model takes `model_kbit` to send. A kilobit is 125 bytes.
+    /// The simulated traffic, where a transfer of unknown size takes `model_kbit`. A kilobit is 125 bytes.
     pub(crate) fn bytes_sent(&self, model_kbit: f64) -> f64 {
-        self.transfers as f64 * model_kbit * 125.0
+        let kbit = |(size, &count): (&Option<KbitBits>, &u64)| count as f64 * size.map_or(model_kbit, f64::from_bits);
+        self.transfers.iter().map(kbit).fold(0.0, |sum, kbit| sum + kbit) * 125.0
     }
 
     /// Each round's duration in seconds.
@@ -175,7 +184,7 @@ mod tests {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
         let activity = Activity::read(dir.path()).unwrap();
-        assert_eq!((activity.compute_s, activity.wasted_s, activity.transfers), (29.0, 13.0, 7));
+        assert_eq!((activity.compute_s, activity.wasted_s, activity.bytes_sent(8.0)), (29.0, 13.0, 7000.0));
         assert!((activity.gini.unwrap() - 2.0 / 3.0).abs() < 1e-12 && activity.staleness.0 == [2]);
         assert_eq!([0, 3, 6].map(|tenth| activity.by_speed[tenth]), [[2, 0, 0], [0, 0, 1], [0, 1, 0]]);
     }

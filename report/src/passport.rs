@@ -4,7 +4,7 @@ use crate::activity::Activity;
 use crate::canvas::{readable, rounded};
 use fedclock_base::{Error, Input, Result, Unused};
 use fedclock_rundir::files::LEARNERS;
-use fedclock_rundir::{History, Point, Record, Status, facts_in_words, scan};
+use fedclock_rundir::{Guarantee, History, Point, Record, Status, facts_in_words, scan};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -24,6 +24,8 @@ pub struct Passport {
     /// What was different when the run was resumed, which may keep it from repeating.
     changes: Vec<String>,
     results: Results,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    privacy: Option<Guarantee>,
     compute: Compute,
     build: Map<String, Value>,
     hardware: Map<String, Value>,
@@ -112,6 +114,7 @@ impl Passport {
                 bytes_sent: activity.bytes_sent(record.model_kbit).round(),
                 gini: activity.gini,
             },
+            privacy: record.guarantee(),
             compute: Compute::read(dir, &record)?,
             outputs,
             settings: Record::settings(dir)?,
@@ -194,6 +197,12 @@ impl Passport {
             rounded(bytes_sent / 1e6),
             evenness.unwrap_or_default(),
         ));
+        lines.extend(self.privacy.map(|guarantee| {
+            format!(
+                "Differential privacy: {guarantee}. That covers each client's updates of the parameters, but not buffers, \
+                 nor the losses and utilities that a policy reads. The noise is seeded, so it protects no real data"
+            )
+        }));
         lines
     }
 

@@ -27,6 +27,13 @@ impl Destination {
         self.check_free_of(files::OF_A_RUN)
     }
 
+    /// The folder that the run will be, or be in.
+    #[doc(hidden)]
+    pub fn folder(&self) -> &Path {
+        let (Self::Exactly(path) | Self::Under(path)) = self;
+        path
+    }
+
     fn check_free_of(&self, files: &[&str]) -> Result<()> {
         let Self::Exactly(path) = self else { return Ok(()) };
         let in_the_way = files.iter().copied().find(|file| path.join(file).symlink_metadata().is_ok());
@@ -42,7 +49,7 @@ impl Destination {
     /// Makes the folder for an experiment called `name`, and returns its path. None of `files` may exist there yet.
     pub fn create(&self, name: &str, files: &[&str]) -> Result<PathBuf> {
         self.check_free_of(files)?;
-        let (Self::Exactly(path) | Self::Under(path)) = self;
+        let path = self.folder();
         fs::create_dir_all(path).map_err(|cause| unusable(path, cause))?;
         match self {
             Self::Exactly(path) => Ok(path.clone()),

@@ -6,6 +6,7 @@
 //! out statistics and figures from what is read here.
 
 mod checkpoints;
+mod client_states;
 mod evaluation;
 pub mod files;
 mod folder;
@@ -18,10 +19,11 @@ mod stored;
 mod table_reader;
 mod table_writer;
 
+pub use client_states::{ClientStates, StateIndex, free_disk_bytes};
 pub use evaluation::Evaluation;
 pub use folder::Destination;
 pub use plan::{Plan, Variant};
-pub use record::{Record, Status};
+pub use record::{Guarantee, Noise, Record, Status};
 
 // The rest is public only for fedclock's other crates.
 #[doc(hidden)]

@@ -127,6 +127,11 @@ impl ManifestWriter {
         &self.record
     }
 
+    /// Notes the privacy that the run has spent up to its last evaluation.
+    pub fn note_epsilon(&mut self, epsilon: Option<f64>) {
+        self.record.epsilon = epsilon;
+    }
+
     /// Counts on from the manifest of the run that is being resumed. `changes` are all that it has accepted so far.
     pub fn follow(&mut self, earlier: &Record, changes: Vec<String>) {
         self.earlier_wall_s = earlier.wall_s;

@@ -82,6 +82,12 @@ pub struct Record {
     pub parameters: usize,
     /// The size of one simulated transfer of the model.
     pub model_kbit: f64,
+    /// The noise of a run with differential privacy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Noise>,
+    /// The ε that such a run had spent when it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f64>,
     /// The files that it read, each with its digest.
     pub inputs: Vec<Input>,
     /// What was different when it was resumed, in words.
@@ -102,7 +108,46 @@ pub struct Record {
     pub hardware: Map<String, Value>,
 }
 
+/// What a private run's ε follows from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Noise {
+    /// The noise's standard deviation, as a multiple of `privacy.clip`.
+    pub noise_multiplier: f64,
+    pub delta: f64,
+    /// Each client's chance to take part in a round, if the sampling is counted as adding to the privacy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling_rate: Option<f64>,
+}
+
+/// The differential privacy that a run's rounds so far have kept.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Guarantee {
+    pub epsilon: f64,
+    #[serde(flatten)]
+    pub noise: Noise,
+}
+
+impl std::fmt::Display for Guarantee {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        // Rounding must not claim more than holds.
+        let epsilon = (self.epsilon * 1000.0).ceil() / 1000.0;
+        let Noise { noise_multiplier, delta, sampling_rate } = self.noise;
+        write!(f, "ε = {epsilon} at δ = {delta:e}, with a noise multiplier of {noise_multiplier:.4}")?;
+        match sampling_rate {
+            Some(rate) => write!(f, " and a sampling rate of {rate:.4}"),
+            None => write!(f, " and no amplification by sampling"),
+        }
+    }
+}
+
 impl Record {
+    /// What holds after the run's last round, if it adds noise.
+    pub fn guarantee(&self) -> Option<Guarantee> {
+        Some(Guarantee { epsilon: self.epsilon?, noise: self.privacy? })
+    }
+
     /// What a replay has for a device.
     #[doc(hidden)]
     pub const REPLAY_DEVICE: &str = "none (replay)";

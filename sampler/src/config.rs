@@ -26,6 +26,7 @@ pub struct SamplerConfig {
     fedcs: fedcs::FedCsConfig,
     refl: refl::ReflConfig,
     pisces: pisces::PiscesConfig,
+    pyramid: pyramid::PyramidConfig,
     tifl: tifl::TiflConfig,
     sticky: sticky::StickyConfig,
 }
@@ -69,6 +70,7 @@ impl SamplerConfig {
         self.power_of_choice.validate()?;
         self.fedcs.validate()?;
         self.pisces.validate()?;
+        self.pyramid.validate()?;
         self.tifl.validate()?;
         self.sticky.validate()
     }
@@ -106,7 +108,7 @@ impl SamplerConfig {
     #[doc(hidden)]
     pub fn unused_by_others(chosen: &str) -> Unused {
         let mut unused = Unused::default();
-        let tables = ["power-of-choice", "fedcs", "refl", "pisces", "tifl", "sticky"];
+        let tables = ["power-of-choice", "fedcs", "refl", "pisces", "pyramid", "tifl", "sticky"];
         unused.add_alternatives("sampler", "policy", chosen, &tables);
         // PyramidFL scores clients as Oort does, and with its settings.
         if chosen != "pyramid" {
@@ -195,7 +197,7 @@ impl SamplerConfig {
             Policy::Fedcs => Box::new(fedcs::FedCs::new(&self.fedcs, clients)),
             Policy::Refl => Box::new(refl::Refl::new(&self.refl, clients)),
             Policy::Pisces => Box::new(pisces::Pisces::new(self.pisces.clone(), clients)),
-            Policy::Pyramid => Box::new(pyramid::Pyramid::new(self.oort.clone(), clients)),
+            Policy::Pyramid => Box::new(pyramid::Pyramid::new(self.pyramid, self.oort.clone(), clients)),
             Policy::Tifl => Box::new(tifl::Tifl::new(self.tifl.clone(), clients)),
             Policy::Sticky => Box::new(sticky::Sticky::new(self.sticky.clone(), clients)),
             Policy::Poisson => Box::new(poisson::Poisson::new(clients)),

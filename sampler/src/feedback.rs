@@ -41,7 +41,7 @@ pub struct Feedback {
     pub staleness: u32,
     /// The mean training loss of an aggregated client.
     pub loss: Option<f64>,
-    /// The Euclidean norm of an aggregated update.
+    /// The Euclidean norm of an aggregated update, as the server received it.
     pub update_norm: Option<f64>,
     pub start: VirtualTime,
     /// When its update arrived, it went offline, or it was pruned.
@@ -52,6 +52,8 @@ pub struct Feedback {
     pub steps: u32,
     /// The samples in each of those steps.
     pub batch_size: u32,
+    /// The share of its update that the plan let it send, if the plan set one.
+    pub keep: Option<f64>,
 }
 
 impl Feedback {
@@ -68,6 +70,7 @@ impl Feedback {
             phases: None,
             steps: 0,
             batch_size: 0,
+            keep: None,
         }
     }
 

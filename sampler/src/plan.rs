@@ -14,12 +14,15 @@ pub struct Assignment {
     pub batch_size: Option<u32>,
     /// What the update counts in the round's mean, in place of [`Client::weight`](crate::Client::weight).
     pub weight: Option<f64>,
+    /// The share of its update's values that the client sends, above 0 and at most 1, in place of `compression.keep`.
+    #[serde(default)]
+    pub keep: Option<f64>,
 }
 
 impl Assignment {
     /// The client's usual launch.
     pub fn new(client: ClientId) -> Self {
-        Self { client, steps: None, batch_size: None, weight: None }
+        Self { client, steps: None, batch_size: None, weight: None, keep: None }
     }
 
     pub fn with_steps(self, steps: u32) -> Self {
@@ -32,6 +35,10 @@ impl Assignment {
 
     pub fn with_weight(self, weight: f64) -> Self {
         Self { weight: Some(weight), ..self }
+    }
+
+    pub fn with_keep(self, keep: f64) -> Self {
+        Self { keep: Some(keep), ..self }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a policy is asked.
 
 use crate::{ClientId, VirtualTime};
+use fedclock_stages::Transfers;
 
 /// The moment at which a policy must choose.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +30,7 @@ pub struct Request<'a> {
     /// The answer to [`Sampler::wants_losses`], in its order.
     pub losses: &'a [(ClientId, f64)],
     online_until: &'a [VirtualTime],
+    transfers: Transfers,
 }
 
 impl<'a> Request<'a> {
@@ -47,6 +49,7 @@ impl<'a> Request<'a> {
             last_duration: VirtualTime::ZERO,
             losses: &[],
             online_until: &[],
+            transfers: Transfers::default(),
         }
     }
 
@@ -61,6 +64,16 @@ impl<'a> Request<'a> {
 
     pub fn with_losses(self, losses: &'a [(ClientId, f64)]) -> Self {
         Self { losses, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_transfers(self, transfers: Transfers) -> Self {
+        Self { transfers, ..self }
+    }
+
+    /// How long an upload takes with a planned `keep`, as a multiple of the usual upload's time.
+    pub fn upload_factor(&self, keep: f64) -> f64 {
+        self.transfers.upload_over_usual(Some(keep))
     }
 
     /// When an available client next goes offline. Under `sampler.knows = "observed"` that is never.

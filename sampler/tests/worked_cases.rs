@@ -142,7 +142,7 @@ fn a_floor_never_raises_the_share_of_exploration() {
 
 #[test]
 fn pyramid_fills_the_round_with_steps_up_to_ten_times_the_usual() {
-    // Each takes five steps and 2 s of transfers. With four participants the round takes 52 s, as client 3 does.
+    // Each takes five steps and 2 s of transfers. With four participants the round takes as long as client 3.
     let clients = [1, 10, 30, 50, 70].map(|compute| {
         let mut client =
             Client::new(100, 50, seconds(0)).with_phases(Phases::new(seconds(1), seconds(compute), seconds(1)));
@@ -157,11 +157,31 @@ fn pyramid_fills_the_round_with_steps_up_to_ten_times_the_usual() {
         request.deadline = deadline;
         let mut assignments = sampler.plan(&request, &mut rng(0)).assignments;
         assignments.sort_by_key(|assignment| assignment.client);
-        assignments.iter().map(|assignment| assignment.steps.unwrap()).collect::<Vec<_>>()
+        assignments.iter().map(|assignment| assignment.steps.unwrap_or(5)).collect::<Vec<_>>()
     };
-    // 50 s of compute hold 250 steps of 0.2 s, 25 of 2 s and 8 of 6 s.
-    assert_eq!(steps(VirtualTime::NEVER), [50, 25, 8, 5, 5]);
+    // Dropping 0.6 shortens client 3's upload to 0.65 s. Then 49.65 s of compute hold about 250 steps of 0.2 s, 24 of 2 s
+    // and 8 of 6 s.
+    assert_eq!(steps(VirtualTime::NEVER), [50, 24, 8, 5, 5]);
     assert_eq!(steps(seconds(21)), [50, 9, 5, 5, 5]);
+}
+
+#[test]
+fn pyramid_drops_most_of_the_smallest_updates() {
+    let (mut sampler, all) = build("policy = 'pyramid'", &[(5, 1), (5, 2), (5, 3), (5, 9)]);
+    let with_norm = |(client, norm)| {
+        let mut feedback = heard(client, 1.0, 0);
+        feedback.update_norm = Some(norm);
+        feedback
+    };
+    sampler.observe(1, &[(0, 2.0), (2, 7.0), (3, 9.0)].map(with_norm));
+    let mut request = Request::new(2, 4, &all, true);
+    request.participants = 3;
+    let mut assignments = sampler.plan(&request, &mut rng(0)).assignments;
+    assignments.sort_by_key(|assignment| assignment.client);
+    let percent: Vec<_> =
+        assignments.iter().map(|assignment| assignment.keep.map(|keep| (100.0 * keep).round())).collect();
+    // Client 1 has sent nothing yet, and client 3 is not among the first three to arrive.
+    assert_eq!(percent, [Some(40.0), Some(90.0), Some(65.0), None]);
 }
 
 /// Six clients in three tiers: 5 and 2, 0 and 3, and 4 and 1.

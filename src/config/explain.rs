@@ -1,12 +1,12 @@
 //! Turns serde's complaints into a config's own terms.
 
 use super::settings::Settings;
-use fedclock_aggregator::{OwnPolicy, dotted_keys};
+use fedclock_aggregator::dotted_keys;
 use fedclock_base::Invalid;
 use toml::Table;
 
-/// `own_policies` are values of `sampler.policy` too, though serde knows only the built-in ones.
-pub(super) fn explain(error: &serde_path_to_error::Error<toml::de::Error>, own_policies: &[OwnPolicy]) -> Invalid {
+/// `own_names` are values of the key at fault too, though serde knows only the built-in ones.
+pub(super) fn explain(error: &serde_path_to_error::Error<toml::de::Error>, own_names: &[&str]) -> Invalid {
     let key = error.path().to_string();
     let message = error.inner().message();
     // Serde writes: unknown field `x`, expected one of `a`, `b`.
@@ -18,9 +18,7 @@ pub(super) fn explain(error: &serde_path_to_error::Error<toml::de::Error>, own_p
             Invalid::new(key, unknown_key(name, &valid))
         }
         Some(name) if complaint.starts_with("unknown variant") => {
-            if key == "sampler.policy" {
-                valid.extend(own_policies.iter().map(OwnPolicy::name));
-            }
+            valid.extend(own_names);
             Invalid::new(key, unknown_value(name, &valid))
         }
         _ if message.contains("unit variant") || message.contains("wanted") => {

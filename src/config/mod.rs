@@ -1,10 +1,11 @@
-//! An experiment's config: its TOML text, the changes made to it, and any policy that a Rust program brings.
+//! An experiment's config: its TOML text, the changes made to it, and any policy or rule that a Rust program brings.
 //!
 //! A [`Config`] is what the user wrote. Checking it gives [`Settings`], in which every default is filled in, and
 //! [`Choices`], which remembers the keys that the user chose.
 
 mod attached;
 mod choices;
+mod chooser;
 mod explain;
 mod settings;
 mod source;
@@ -16,12 +17,13 @@ pub(crate) use choices::Choices;
 pub(crate) use settings::Settings;
 
 use crate::log;
-use fedclock_aggregator::{OwnPolicy, Resumable};
-use fedclock_base::{Error, Invalid, Result, read_text};
+use chooser::{Chooser, POLICY, RULE};
+use fedclock_aggregator::{OwnPolicy, OwnRule, Resumable, Rule};
+use fedclock_base::{Invalid, Result, read_text};
 use fedclock_learner::Census;
 use fedclock_report::Passport;
 use fedclock_rundir::files::CONFIG;
-use fedclock_sampler::{Client, Sampler, SamplerConfig};
+use fedclock_sampler::{Client, Sampler};
 use source::Source;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -40,6 +42,7 @@ pub struct Config {
     /// Each is `KEY=VALUE`, as `--set` takes it. A later one wins.
     changes: Vec<String>,
     own_policies: Vec<OwnPolicy>,
+    own_rules: Vec<OwnRule>,
 }
 
 impl Config {
@@ -57,7 +60,7 @@ impl Config {
     /// A config from its text. Relative paths in it start at the working directory, and its default name is
     /// `experiment`.
     pub fn from_toml(text: impl Into<String>) -> Self {
-        Self { file: None, text: text.into(), changes: Vec::new(), own_policies: Vec::new() }
+        Self { file: None, text: text.into(), changes: Vec::new(), own_policies: Vec::new(), own_rules: Vec::new() }
     }
 
     /// The config that the run in `dir` has stored, with which to [`resume`](crate::resume()) or repeat it.
@@ -105,7 +108,24 @@ impl Config {
     ) -> Self {
         self.own_policies.retain(|earlier| earlier.name() != name);
         self.own_policies.push(OwnPolicy::capturing(name, move |clients| Box::new(build(clients))));
-        self.with_changes(&[choice_of(name)])
+        self.with_changes(&[POLICY.change_to(name)])
+    }
+
+    /// Adds an aggregation rule of your own, and chooses it. `build` makes the rule for each run. `name` becomes a value
+    /// of `server.aggregate`, and serves as that of a [policy](Self::policy) does.
+    pub fn rule<R: Rule + 'static>(mut self, name: &str, build: impl Fn() -> R + Send + Sync + 'static) -> Self {
+        self.own_rules.retain(|earlier| earlier.name() != name);
+        self.own_rules.push(OwnRule::new(name, move || Box::new(build())));
+        self.with_changes(&[RULE.change_to(name)])
+    }
+
+    /// The names of the program's own code that the setting `chooser` may have as its value.
+    fn own_names(&self, chooser: Chooser) -> Vec<&str> {
+        if chooser.section == POLICY.section {
+            self.own_policies.iter().map(OwnPolicy::name).collect()
+        } else {
+            self.own_rules.iter().map(OwnRule::name).collect()
+        }
     }
 
     /// Fails on an unknown key or an impossible value, with the line or the change that gave it. It loads no data.
@@ -135,11 +155,14 @@ impl Config {
 
     fn read_settings(&self, source: &Source, mut written: Table) -> Result<Settings> {
         let blame = |invalid: Invalid| source.blame(&invalid);
-        check_python_policy_is_chosen(&written).map_err(blame)?;
-        let own_policy = self.take_own_policy(&mut written)?;
+        POLICY.check_python_is_chosen(&written).map_err(blame)?;
+        RULE.check_python_is_chosen(&written).map_err(blame)?;
+        let own_policy = POLICY.take_own(&mut written, &self.own_names(POLICY))?;
+        let own_rule = RULE.take_own(&mut written, &self.own_names(RULE))?;
         let typed = serde_path_to_error::deserialize::<_, Settings>(written);
         let mut settings = typed.map_err(|error| blame(self.explain(&error)))?;
-        settings.own_policy = own_policy;
+        settings.own_policy = own_policy.map(|place| self.own_policies[place].clone());
+        settings.own_rule = own_rule.map(|place| self.own_rules[place].clone());
         settings.validate().map_err(blame)?;
         settings.make_paths_absolute(|key, path| source.absolute(key, path))?;
         settings.fill_defaults(&source.default_name());
@@ -147,27 +170,14 @@ impl Config {
     }
 
     fn explain(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> Invalid {
-        let mut invalid = explain::explain(error, &self.own_policies);
+        let chooser = [POLICY, RULE].into_iter().find(|chooser| chooser.dotted_key() == error.path().to_string());
+        let mut invalid = explain::explain(error, &chooser.map(|chooser| self.own_names(chooser)).unwrap_or_default());
         let is_of_a_run = self.file.as_deref().and_then(Path::parent).is_some_and(Resumable::exists);
-        if is_of_a_run && invalid.key == "sampler.policy" {
-            invalid.problem += ". If a Rust program brought this policy, the run needs one with a policy of that name";
+        if let Some(Chooser { noun, .. }) = chooser.filter(|_| is_of_a_run) {
+            invalid.problem +=
+                &format!(". If a Rust program brought this {noun}, the run needs one with a {noun} of that name");
         }
         invalid
-    }
-
-    /// If `sampler.policy` names one of the program's own policies, this returns that policy and removes the key, whose
-    /// type knows only the built-in names.
-    fn take_own_policy(&self, written: &mut Table) -> Result<Option<OwnPolicy>> {
-        if let Some(clash) = self.own_policies.iter().find(|policy| SamplerConfig::is_built_in(policy.name())) {
-            return Err(Error::Input(format!("{:?} is a built-in policy; give yours another name", clash.name())));
-        }
-        let Some(sampler) = written.get_mut("sampler").and_then(toml::Value::as_table_mut) else { return Ok(None) };
-        let chosen = sampler.get("policy").and_then(toml::Value::as_str);
-        let own_policy = self.own_policies.iter().find(|policy| Some(policy.name()) == chosen);
-        if own_policy.is_some() {
-            sampler.remove("policy");
-        }
-        Ok(own_policy.cloned())
     }
 
     /// A config whose `text` belongs at `path`, whether or not the file there still holds it.
@@ -175,15 +185,19 @@ impl Config {
         Self { file: Some(path.to_owned()), ..Self::from_toml(text) }
     }
 
-    /// The config that the run in `dir` stored, or `text` in the place of that file. It may name the Rust policy that
-    /// `wanted` has.
+    /// The config that the run in `dir` stored, or `text` in the place of that file. It may name the Rust policy and
+    /// rule that `wanted` has.
     pub(crate) fn stored_in(dir: &Path, text: Option<&str>, wanted: &Settings) -> Result<Self> {
         let path = dir.join(CONFIG);
         let stored = match text {
             Some(text) => Self::stored_at(&path, text),
             None => Self::load(&path)?,
         };
-        Ok(Self { own_policies: Vec::from_iter(wanted.own_policy.clone()), ..stored })
+        Ok(Self {
+            own_policies: Vec::from_iter(wanted.own_policy.clone()),
+            own_rules: Vec::from_iter(wanted.own_rule.clone()),
+            ..stored
+        })
     }
 
     /// Whether this is [`Self::of_run`] of `dir`, with no change.
@@ -195,9 +209,13 @@ impl Config {
     /// are put in order from the widest key to the narrowest.
     pub(crate) fn variant(&self, changes: &[String]) -> Self {
         let mut variant = self.clone();
-        if changes.iter().any(|change| key_of(change) == "sampler") {
-            // Adding a policy chose it, which must not overrule a variant that has a whole `[sampler]` of its own.
-            variant.changes.retain(|change| self.own_policies.iter().all(|policy| *change != choice_of(policy.name())));
+        for chooser in [POLICY, RULE] {
+            if changes.iter().any(|change| key_of(change) == chooser.section) {
+                // Adding a policy or a rule chose it, which must not overrule a variant that has that whole section.
+                variant
+                    .changes
+                    .retain(|change| self.own_names(chooser).iter().all(|name| *change != chooser.change_to(name)));
+            }
         }
         variant.changes.extend_from_slice(changes);
         variant.changes.sort_by_key(|change| key_of(change).matches('.').count());
@@ -208,22 +226,6 @@ impl Config {
 /// The `KEY` of `KEY=VALUE`.
 fn key_of(change: &str) -> &str {
     change.split('=').next().unwrap_or_default().trim()
-}
-
-/// The change that chooses the policy of this name.
-fn choice_of(policy: &str) -> String {
-    format!("sampler.policy={}", toml::Value::from(policy))
-}
-
-/// A file may keep `sampler.python` beside a named policy, for a comparison. Beside the default policy it is an
-/// oversight.
-fn check_python_policy_is_chosen(written: &Table) -> Result<(), Invalid> {
-    match written.get("sampler") {
-        Some(sampler) if sampler.get("python").is_some() && sampler.get("policy").is_none() => {
-            Err(Invalid::new("sampler.python", "has no use without sampler.policy; set that to \"python\""))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Loads the data and counts who holds what. Returns the name of the data's source, and the counts.

@@ -1,13 +1,16 @@
 //! The settings of an experiment, typed and with their defaults. Each crate owns the type of its section.
 
 use super::attached::{Attached, join};
-use fedclock_aggregator::{CheckpointConfig, EvalConfig, Experiment, OwnPolicy, RoundConfig, ServerConfig, StopConfig};
+use fedclock_aggregator::{
+    CheckpointConfig, EvalConfig, Experiment, OwnPolicy, OwnRule, RoundConfig, ServerConfig, StopConfig,
+};
 use fedclock_base::{Error, Invalid, Result, Unused, check};
 use fedclock_learner::{ClientConfig, DataConfig, ModelConfig, Settings as LearnerSettings};
 use fedclock_profiles::ProfilesConfig;
 use fedclock_python::PythonConfig;
 use fedclock_rundir::files::ATTACHED;
 use fedclock_sampler::SamplerConfig;
+use fedclock_stages::{AttackConfig, CompressionConfig, PrivacyConfig};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use toml::Table;
@@ -26,6 +29,9 @@ pub(crate) struct Settings {
     round: RoundConfig,
     sampler: SamplerConfig,
     server: ServerConfig,
+    compression: CompressionConfig,
+    privacy: PrivacyConfig,
+    attack: AttackConfig,
     profiles: ProfilesConfig,
     eval: EvalConfig,
     stop: StopConfig,
@@ -35,6 +41,9 @@ pub(crate) struct Settings {
     /// The policy of a Rust program, if `sampler.policy` names one.
     #[serde(skip)]
     pub(super) own_policy: Option<OwnPolicy>,
+    /// The rule of a Rust program, if `server.aggregate` names one.
+    #[serde(skip)]
+    pub(super) own_rule: Option<OwnRule>,
     /// The keys that get a warning if the loaded data or model turns out to leave them unused.
     #[serde(skip)]
     pub(crate) chosen_keys: Vec<String>,
@@ -53,12 +62,16 @@ impl Default for Settings {
             round: RoundConfig::default(),
             sampler: SamplerConfig::default(),
             server: ServerConfig::default(),
+            compression: CompressionConfig::default(),
+            privacy: PrivacyConfig::default(),
+            attack: AttackConfig::default(),
             profiles: ProfilesConfig::default(),
             eval: EvalConfig::default(),
             stop: StopConfig::default(),
             checkpoint: CheckpointConfig::default(),
             python: PythonConfig::default(),
             own_policy: None,
+            own_rule: None,
             chosen_keys: Vec::new(),
         }
     }
@@ -129,7 +142,9 @@ impl Settings {
     fn paths_mut(&mut self) -> Vec<(&'static str, &mut PathBuf)> {
         let mut paths = self.data.paths_mut();
         paths.extend(self.model.paths_mut());
+        paths.extend(self.client.paths_mut());
         paths.extend(self.sampler.paths_mut());
+        paths.extend(self.server.paths_mut());
         paths.extend(self.profiles.paths_mut());
         paths.extend(self.python.paths_mut());
         paths
@@ -184,9 +199,16 @@ impl Settings {
     /// The text of a config file with these settings.
     pub(crate) fn to_toml(&self) -> Result<String> {
         let unwritable = |cause| Error::Input(format!("cannot record the config: {cause}"));
-        let Some(policy) = &self.own_policy else { return toml::to_string(self).map_err(unwritable) };
+        if self.own_policy.is_none() && self.own_rule.is_none() {
+            return toml::to_string(self).map_err(unwritable);
+        }
         let mut table = Table::try_from(self).map_err(unwritable)?;
-        table["sampler"]["policy"] = policy.name().into();
+        if let Some(policy) = &self.own_policy {
+            table["sampler"]["policy"] = policy.name().into();
+        }
+        if let Some(rule) = &self.own_rule {
+            table["server"]["aggregate"] = rule.name().into();
+        }
         Ok(table.to_string())
     }
 
@@ -202,6 +224,7 @@ impl Settings {
     fn for_learners(&self) -> LearnerSettings {
         LearnerSettings::new(self.seed, self.data.clone(), self.model.clone(), self.client.clone())
             .with_interpreter(self.python.clone())
+            .with_stages(self.attack, self.compression, self.privacy)
     }
 
     fn for_aggregator(&self) -> Experiment {
@@ -213,6 +236,9 @@ impl Settings {
         experiment.sampler = self.sampler.clone().with_interpreter(self.python.clone());
         experiment.own_policy = self.own_policy.clone();
         experiment.server = self.server.clone();
+        experiment.own_rule = self.own_rule.clone();
+        // Settings that cannot be written are reported by `experiment`.
+        experiment.learner_settings = self.for_learners().to_toml().unwrap_or_default();
         experiment.profiles = self.profiles.clone();
         experiment.eval = self.eval.clone();
         experiment.stop = self.stop.clone();

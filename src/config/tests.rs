@@ -1,4 +1,5 @@
 use super::*;
+use fedclock_base::Error;
 
 const BASE: &str = "[data]\nsource = 'synthetic'\n";
 

@@ -12,6 +12,7 @@ mod fleet;
 mod import;
 mod learners;
 mod library;
+mod methods;
 mod passport;
 mod plans;
 mod plot;

@@ -4,7 +4,7 @@ use crate::{Sandbox, repository};
 use safetensors::SafeTensors;
 use std::collections::BTreeMap;
 
-fn tensors(bytes: &[u8]) -> BTreeMap<String, (Vec<usize>, Vec<f32>)> {
+pub(crate) fn tensors(bytes: &[u8]) -> BTreeMap<String, (Vec<usize>, Vec<f32>)> {
     let floats = |data: &[u8]| data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     let file = SafeTensors::deserialize(bytes).unwrap();
     file.iter().map(|(name, view)| (name.to_owned(), (view.shape().to_vec(), floats(view.data())))).collect()

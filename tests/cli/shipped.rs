@@ -7,6 +7,7 @@ use std::path::Path;
 const FLOORS: [(&str, f64); 3] = [("fashion-fedavg", 82.0), ("fashion-oort", 80.0), ("fashion-stale", 75.0)];
 
 const CORRELATED: &str = "correlated-fleet.toml";
+const ATTACKS: &str = "attacks.toml";
 
 /// The command on a study's second line, without its number of seeds.
 fn command_of(study: &Path) -> String {
@@ -74,12 +75,23 @@ fn fashion_on_a_correlated_fleet_the_fastest_clients_end_behind_oort() {
 
 #[test]
 #[ignore = "needs Fashion-MNIST"]
+fn fashion_under_attack_only_the_mean_fails() {
+    let sandbox = Sandbox::new();
+    let command = command_of(&repository("configs/studies").join(ATTACKS));
+    sandbox.ok(&format!("{command} --seeds 1 --set rounds=15 --out c"));
+    let accuracies = sandbox.column("c/summary.csv", "final_top_1");
+    let have_learnt: Vec<bool> = accuracies.iter().map(|&top_1| top_1 > 50.0).collect();
+    assert_eq!(have_learnt, [true, false, true, true, true, true, true, true, true, true], "{accuracies:?}");
+}
+
+#[test]
+#[ignore = "needs Fashion-MNIST"]
 fn fashion_studies_run_as_their_first_lines_say_and_learn() {
     let sandbox = Sandbox::new();
     for (index, entry) in std::fs::read_dir(repository("configs/studies")).unwrap().enumerate() {
         let study = entry.unwrap().path();
-        // Its clients have two classes each, and learn too slowly for so short a run.
-        if study.ends_with(CORRELATED) {
+        // These have tests of their own, since some of their variants learn slowly or not at all.
+        if study.ends_with(CORRELATED) || study.ends_with(ATTACKS) {
             continue;
         }
         let command = command_of(&study);

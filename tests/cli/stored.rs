@@ -34,7 +34,7 @@ impl Sandbox {
         // This processor may round differently from the one that wrote the fixture.
         let log = self.log(&format!("resume {fixture}/run --set stop.wall_s=1e9 --accept-changes {sets}"));
         assert!(log.contains("from round 5") && !log.contains("has changed"), "{log}");
-        assert!(log.contains("the build was") || fixture == "checkpoint-v2", "{log}");
+        assert!(log.contains("the build was") || fixture.starts_with("checkpoint-v2"), "{log}");
         let [resumed, whole] = ["run", "whole"].map(|run| format!("{fixture}/{run}"));
         let schedule = |run: &str| {
             let mut rows = self.table(&format!("{run}/participation.csv"));
@@ -49,11 +49,12 @@ impl Sandbox {
 }
 
 #[test]
-fn stored_checkpoints_with_work_in_flight_and_under_async_go_on() {
+fn stored_checkpoints_with_work_in_flight_with_states_and_under_async_go_on() {
     let sandbox = Sandbox::new();
     sandbox.assert_fixture_goes_on("checkpoint-v1-in-flight", "");
     sandbox.assert_fixture_goes_on("checkpoint-v1-async", "");
     sandbox.assert_fixture_goes_on("checkpoint-v2", "");
+    sandbox.assert_fixture_goes_on("checkpoint-v2-state", "");
 }
 
 #[test]

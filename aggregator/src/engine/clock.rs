@@ -130,9 +130,11 @@ impl Engine {
         let client = assignment.client;
         let number = self.launches[client.index()];
         let work = self.world.work(assignment);
-        let phases = self.world.fleet.actual(client, number, work.samples() as u32).map_err(|cause| {
-            Halt::Failed(Error::Input(format!("round {}, {}: {cause}", self.round, self.world.label(client))))
-        })?;
+        let upload_over_usual = self.world.transfers.upload_over_usual(assignment.keep);
+        let phases =
+            self.world.fleet.actual(client, number, work.samples() as u32, upload_over_usual).map_err(|cause| {
+                Halt::Failed(Error::Input(format!("round {}, {}: {cause}", self.round, self.world.label(client))))
+            })?;
         let arrival = self.now + phases.total();
         let offline = self.roster.next_change(client);
         let launch = Launch {
@@ -144,6 +146,7 @@ impl Engine {
             work,
             phases,
             weight: self.world.weight(assignment),
+            keep: assignment.keep,
         };
         self.flights.insert((launch.finish, client), (launch, offline < arrival));
         self.launches[client.index()] += 1;

@@ -158,6 +158,20 @@ impl RoundConfig {
         Self { launch: Launching::Full, ..self.clone() }
     }
 
+    pub(crate) fn participants(&self) -> usize {
+        self.participants
+    }
+
+    /// Whether each round picks its own clients, and only their updates count in it.
+    pub(crate) fn is_fresh_each_round(&self) -> bool {
+        self.staleness() == 0 && self.resample_every == 1 && !self.fixed_clients && !self.is_async()
+    }
+
+    /// What an update of this staleness is multiplied by.
+    pub(crate) fn discount(&self, staleness: u32) -> f64 {
+        libm::pow((1 + staleness).into(), -self.stale_exponent)
+    }
+
     pub(super) fn staleness(&self) -> u32 {
         self.staleness.unwrap_or(if self.is_async() { 5 } else { 0 })
     }

@@ -55,6 +55,9 @@ pub(crate) struct Launch {
     /// What its update counts before any discount for staleness.
     #[serde(default)]
     weight: f64,
+    /// The share of its update that the plan lets it send, if the plan set one.
+    #[serde(default)]
+    pub(crate) keep: Option<f64>,
 }
 
 /// An accepted update, and what its delta counts in the round's sum.
@@ -192,6 +195,8 @@ pub(crate) struct Engine {
     flights: BTreeMap<(VirtualTime, ClientId), (Launch, bool)>,
     cohort: Cohort,
     pile_up: PileUp,
+    /// Why a plan's weights have no effect, until that has been said once.
+    why_weights_are_ignored: Option<String>,
 }
 
 impl Engine {
@@ -227,6 +232,7 @@ impl Engine {
             flights: BTreeMap::new(),
             cohort: Cohort::default(),
             pile_up: PileUp::default(),
+            why_weights_are_ignored: experiment.why_weights_are_ignored(),
             world,
         };
         engine.revise_estimates()?;
@@ -273,7 +279,7 @@ impl Engine {
         let Open { opened, sampled, mut arrived, discarded, .. } = std::mem::replace(&mut self.open, next);
         arrived.sort_unstable_by_key(Launch::order);
         let update = |launch: Launch| {
-            let discount = libm::pow((1 + self.round - launch.round).into(), -self.config.stale_exponent);
+            let discount = self.config.discount(self.round - launch.round);
             Update { launch, weight: (launch.weight * discount) as f32 }
         };
         Ok(Step::Train(Scheduled { updates: arrived.into_iter().map(update).collect(), opened, sampled, discarded }))

@@ -2,6 +2,7 @@
 
 use fedclock_base::{ClientId, Phases, VirtualTime};
 use fedclock_sampler::{Client, Feedback, Outcome};
+use fedclock_stages::Transfers;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -15,18 +16,21 @@ pub(super) struct Observations(BTreeMap<ClientId, Phases>);
 
 impl Observations {
     /// Learns from the launches that ended in a round.
-    pub(super) fn learn(&mut self, feedback: &[Feedback], clients: &[Client]) {
+    pub(super) fn learn(&mut self, feedback: &[Feedback], clients: &[Client], transfers: &Transfers) {
         let unheard = self.median().unwrap_or_default();
         for entry in feedback {
             let usual_samples = f64::from(clients[entry.client.index()].work);
             let usual_over_given = usual_samples / (f64::from(entry.steps) * f64::from(entry.batch_size));
+            let usual_over_sent = 1.0 / transfers.upload_over_usual(entry.keep);
             if let Some(mut measured) = entry.phases {
+                measured.upload = scaled(measured.upload, usual_over_sent);
                 measured.compute = scaled(measured.compute, usual_over_given).max(MICROSECOND);
                 self.0.insert(entry.client, measured);
             } else if entry.outcome == Outcome::Pruned {
                 // It needed longer than it got. Less work than usual cannot have taken longer than the usual work, and
                 // more work at most in proportion.
-                let lower_bound = scaled(entry.duration(), usual_over_given.min(1.0)) + MICROSECOND;
+                let lower_bound =
+                    scaled(entry.duration(), usual_over_given.min(usual_over_sent).min(1.0)) + MICROSECOND;
                 let estimate = self.0.entry(entry.client).or_insert(unheard);
                 if lower_bound > estimate.total() {
                     // Nothing tells which phase took the time, so it counts as compute.

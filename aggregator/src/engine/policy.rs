@@ -16,7 +16,8 @@ impl Engine {
         let must_pick = self.flights.is_empty();
         let mut request = Request::new(self.head_start + self.round, count, available, must_pick)
             .at(self.now, self.last_duration, known_online_until)
-            .replacing(self.config.is_async());
+            .replacing(self.config.is_async())
+            .with_transfers(self.world.transfers);
         request.participants = self.config.participants;
         request.in_flight = self.flights.len();
         request.deadline = self.config.deadline();
@@ -42,6 +43,10 @@ impl Engine {
         self.check_decisions(&plan).map_err(|problem| {
             Halt::Failed(Error::Input(format!("round {}: the policy {:?} {problem}", self.round, self.policy)))
         })?;
+        let has_weights = plan.assignments.iter().any(|assignment| assignment.weight.is_some());
+        if let Some(reason) = self.why_weights_are_ignored.take_if(|_| has_weights) {
+            tracing::warn!("the weights that the policy {:?} plans have no effect, since {reason}", self.policy);
+        }
         Ok(plan)
     }
 
@@ -93,7 +98,7 @@ impl Engine {
     pub(super) fn tell_policy(&mut self, endings: &[Ending]) -> Result<()> {
         let feedback: Vec<Feedback> = endings.iter().map(|ending| self.feedback(ending)).collect();
         if let Some(observations) = &mut self.observations {
-            observations.learn(&feedback, &self.world.clients);
+            observations.learn(&feedback, &self.world.clients, &self.world.transfers);
         }
         self.revise_estimates()?;
         self.sampler.observe(self.head_start + self.round, &feedback);
@@ -124,6 +129,7 @@ impl Engine {
         feedback.phases = has_arrived.then_some(launch.phases);
         feedback.steps = launch.work.steps;
         feedback.batch_size = launch.work.batch_size;
+        feedback.keep = launch.keep;
         feedback
     }
 }

@@ -5,8 +5,9 @@ use crate::Experiment;
 use crate::optimizer::Weighting;
 use fedclock_base::{ClientId, Result};
 use fedclock_profiles::Fleet;
-use fedclock_protocol::{Description, MAX_WORK, Work, WorkRule};
+use fedclock_protocol::{Description, Findings, MAX_WORK, Work, WorkRule};
 use fedclock_sampler::{Assignment, Client};
+use fedclock_stages::{Layout, Transfers};
 use std::ops::RangeInclusive;
 
 /// The weights that a plan may give besides 0. A learner multiplies by them in single precision.
@@ -18,6 +19,10 @@ pub(crate) struct World {
     pub(crate) clients: Vec<Client>,
     /// The data's own client ids, or nothing if it has none.
     pub(super) names: Vec<String>,
+    pub(crate) transfers: Transfers,
+    /// For each client, whether it attacks. No policy is told.
+    pub(crate) attackers: Vec<bool>,
+    pub(crate) has_attack: bool,
     rule: WorkRule,
     /// The largest batch that the model can train on.
     batch_limit: u32,
@@ -27,9 +32,12 @@ impl World {
     pub(crate) fn new(
         experiment: &Experiment,
         description: &Description,
-        fleet: Fleet,
-        batch_limit: Option<u32>,
+        findings: &Findings,
+        mut fleet: Fleet,
     ) -> Result<Self> {
+        let stages = experiment.stages()?;
+        let transfers = Transfers::new(&stages, &Layout::new(&description.tensors, &findings.local_tensors));
+        fleet.resize_transfers(transfers.download(), transfers.upload(None));
         let rule = experiment.work_rule()?;
         let mut clients = Vec::with_capacity(description.sizes.len());
         for (id, (&size, &samples)) in (0..).zip(description.sizes.iter().zip(description.work.iter())) {
@@ -46,7 +54,9 @@ impl World {
             clients.push(client);
         }
         let names = description.client_ids.clone().unwrap_or_default();
-        Ok(Self { fleet, clients, names, rule, batch_limit: batch_limit.unwrap_or(u32::MAX) })
+        let attackers = stages.attack.attackers(experiment.seed, clients.len());
+        let batch_limit = findings.batch_limit.unwrap_or(u32::MAX);
+        Ok(Self { fleet, clients, names, transfers, attackers, has_attack: stages.attack.is_on(), rule, batch_limit })
     }
 
     /// The steps and the batch size that `assignment` comes to.
@@ -77,6 +87,15 @@ impl World {
         let is_planned = assignment.steps.is_some() || assignment.batch_size.is_some();
         if is_planned && work.samples() > MAX_WORK {
             return Err(format!("{steps} steps of {batch_size} samples, and the limit is {MAX_WORK} samples a launch"));
+        }
+        match assignment.keep {
+            Some(keep) if !(keep > 0.0 && keep <= 1.0) => {
+                return Err(format!("a keep of {keep:?}, but it must be above 0 and at most 1"));
+            }
+            Some(_) if !self.transfers.takes_keep() => {
+                return Err("a keep, but compression.upload = \"quantize\" sends every value".into());
+            }
+            _ => {}
         }
         match assignment.weight {
             Some(weight) if weight != 0.0 && !WEIGHTS.contains(&weight) => Err(format!(

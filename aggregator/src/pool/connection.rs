@@ -2,8 +2,9 @@
 
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{
-    Frame, HANDSHAKE_FRAME_BYTES, HEARTBEAT, Hello, Load, MAX_CLIENTS, MAX_CONSTANT_BYTES, MAX_PARAMETERS,
-    MAX_TEST_SAMPLES, Receiver, Sender, Side, Summary, ToAggregator, ToLearner, Token, VERSION, encode, nonce, split,
+    Frame, HANDSHAKE_FRAME_BYTES, HEARTBEAT, Hello, LARGEST_FRAME_BYTES, Load, MAX_CLIENTS, MAX_CONSTANT_BYTES,
+    MAX_PARAMETERS, MAX_TEST_SAMPLES, Receiver, Sender, Side, Summary, ToAggregator, ToLearner, Token, VERSION, encode,
+    nonce, split,
 };
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -54,6 +55,15 @@ pub(super) enum Event {
     Exited(usize, String),
 }
 
+/// What holds for every learner of a run.
+#[derive(Clone)]
+pub(super) struct Terms {
+    /// The message that brings it the settings.
+    pub(super) setup: Frame,
+    /// Once it has proved the token and loaded the data, its frames may have any size.
+    pub(super) has_large_frames: bool,
+}
+
 struct Connection {
     sender: Sender<TcpStream>,
     receiver: Receiver<TcpStream>,
@@ -61,7 +71,7 @@ struct Connection {
 }
 
 /// Serves every connection until this future is dropped.
-pub(super) async fn accept(listener: TcpListener, token: Token, setup: Frame, events: UnboundedSender<Event>) {
+pub(super) async fn accept(listener: TcpListener, token: Token, terms: Terms, events: UnboundedSender<Event>) {
     let mut greetings = JoinSet::new();
     let mut learners = JoinSet::new();
     let mut strangers = VecDeque::<AbortHandle>::new();
@@ -74,7 +84,7 @@ pub(super) async fn accept(listener: TcpListener, token: Token, setup: Frame, ev
                 while learners.try_join_next().is_some() {}
                 if learners.len() < MAX_LEARNERS {
                     id += 1;
-                    learners.spawn(serve(connection, hello, id, setup.clone(), events.clone()));
+                    learners.spawn(serve(connection, hello, id, terms.clone(), events.clone()));
                 } else {
                     connection.refuse(format!("the run has its limit of {MAX_LEARNERS} learners")).await;
                 }
@@ -130,12 +140,12 @@ async fn greet(stream: TcpStream, address: SocketAddr, token: Token) -> Option<(
     }
 }
 
-async fn serve(mut connection: Connection, hello: Hello, id: LearnerId, setup: Frame, events: UnboundedSender<Event>) {
+async fn serve(mut connection: Connection, hello: Hello, id: LearnerId, terms: Terms, events: UnboundedSender<Event>) {
     let host: String = hello.host.chars().filter(|c| !c.is_control()).take(64).collect();
     let name = format!("learner on {host} at {} (process {})", connection.address, hello.pid);
     // Sending an event fails only once the pool has gone, and this task goes with it.
     let _ = events.send(Event::Loading(Identity { id, name, host, slot: hello.slot }));
-    let Err(farewell) = connection.converse(id, &setup, &events).await;
+    let Err(farewell) = connection.converse(id, &terms, &events).await;
     let _ = events.send(farewell);
 }
 
@@ -149,11 +159,11 @@ impl Connection {
     async fn converse(
         &mut self,
         id: LearnerId,
-        setup: &Frame,
+        terms: &Terms,
         events: &UnboundedSender<Event>,
     ) -> Result<Infallible, Event> {
         let broken = |cause: std::io::Error| Event::Lost(id, cause.to_string());
-        self.sender.send(setup).await.map_err(broken)?;
+        self.sender.send(&terms.setup).await.map_err(broken)?;
         let summary = match next(&mut self.receiver, id, events).await?.message {
             ToAggregator::Ready(summary) if within_limits(&summary) => summary,
             _ => {
@@ -162,7 +172,7 @@ impl Connection {
                 return Err(Event::Lost(id, reason.into()));
             }
         };
-        self.receiver.allow_frames_of(summary.frame_bytes());
+        self.receiver.allow_frames_of(if terms.has_large_frames { LARGEST_FRAME_BYTES } else { summary.frame_bytes() });
         let (outbox, mut frames) = mpsc::unbounded_channel();
         let _ = events.send(Event::Ready(id, summary, outbox));
         let writing = async {

@@ -1,6 +1,6 @@
 //! Which learners there are: admitting those that agree, and noticing when none is left.
 
-use super::connection::{self, Event, Identity, LearnerId, Reply};
+use super::connection::{self, Event, Identity, LearnerId, Reply, Terms};
 use super::processes::Processes;
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{Frame, Load, Summary, ToLearner, Token, encode};
@@ -49,8 +49,8 @@ pub(super) struct Member {
     pub(super) outbox: UnboundedSender<Frame>,
     /// The live model versions that it has been sent.
     pub(super) versions: BTreeSet<u32>,
-    /// It has a request to answer, perhaps one that another learner has answered already.
-    pub(super) busy: bool,
+    /// How many requests it has yet to answer, with those that another learner has answered already.
+    pub(super) unanswered: usize,
     /// The jobs and samples that it has trained since its last heartbeat.
     pub(super) done: [u64; 2],
     last_beat: Instant,
@@ -84,7 +84,11 @@ pub(super) struct Members {
 }
 
 impl Members {
-    pub(super) fn start(Learners { listener, token, commands, threads }: Learners, settings: &str) -> Result<Self> {
+    pub(super) fn start(
+        Learners { listener, token, commands, threads }: Learners,
+        settings: &str,
+        has_large_frames: bool,
+    ) -> Result<Self> {
         let (sender, events) = mpsc::unbounded_channel();
         let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
         let (address, listener) = (listener.and_then(|listener| Ok((listener.local_addr()?, listener))))
@@ -95,7 +99,7 @@ impl Members {
         listening.spawn(connection::accept(
             listener,
             token,
-            encode(&ToLearner::Setup { settings: settings.into() }),
+            Terms { setup: encode(&ToLearner::Setup { settings: settings.into() }), has_large_frames },
             sender,
         ));
         Ok(Self {
@@ -174,8 +178,9 @@ impl Members {
             "the learner's data or initial model differs from the run's; give every learner the same files".into()
         } else {
             tracing::info!("the {} joined", identity.name);
-            let (versions, busy, done) = Default::default();
-            self.ready.insert(id, Member { identity, width, outbox, versions, busy, done, last_beat: Instant::now() });
+            let (versions, unanswered, done) = Default::default();
+            self.ready
+                .insert(id, Member { identity, width, outbox, versions, unanswered, done, last_beat: Instant::now() });
             return;
         };
         tracing::warn!("refused the {}: {reason}", identity.name);

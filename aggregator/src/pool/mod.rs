@@ -7,12 +7,13 @@ mod scatter;
 
 pub(crate) use members::Beat;
 pub use members::Learners;
+pub(crate) use scatter::Blocks;
 
 use crate::evaluation::{Measures, Scores};
 use fedclock_base::{ClientId, Error, Result};
 use fedclock_protocol::{
-    Description, EVALUATION_BATCH, Findings, Frame, MAX_METRICS, Measured, Order, Packed, Questions, SumTree, Summary,
-    ToAggregator, ToLearner, encode,
+    Broadcast, Description, EVALUATION_BATCH, Findings, Frame, MAX_METRICS, Measured, Order, Packed, Questions,
+    SumTree, Summary, ToAggregator, ToLearner, encode,
 };
 use members::Members;
 use std::collections::BTreeMap;
@@ -50,14 +51,18 @@ pub(crate) struct Pool {
     members: Members,
     /// The live model versions, encoded.
     versions: BTreeMap<u32, Frame>,
+    /// What goes to the clients with each of them, if anything does.
+    broadcasts: BTreeMap<u32, Frame>,
     traffic: Traffic,
 }
 
 impl Pool {
-    pub(crate) fn start(learners: Learners, settings: &str) -> Result<Self> {
+    /// With `has_large_frames`, a learner's frames may have any size.
+    pub(crate) fn start(learners: Learners, settings: &str, has_large_frames: bool) -> Result<Self> {
         Ok(Self {
-            members: Members::start(learners, settings)?,
+            members: Members::start(learners, settings, has_large_frames)?,
             versions: BTreeMap::new(),
+            broadcasts: BTreeMap::new(),
             traffic: Traffic::default(),
         })
     }
@@ -104,9 +109,9 @@ impl Pool {
         let mut answer = None;
         let accept = |_, reply| {
             answer = answer_in(reply);
-            answer.is_some()
+            Ok(answer.is_some())
         };
-        self.scatter(1, 1, |_| question(), accept).await?;
+        self.scatter(1, Blocks::of_unit(1), |_| Ok(question()), accept).await?;
         answer.ok_or_else(|| Error::Run("no learner described the data and the model".into()))
     }
 
@@ -114,8 +119,23 @@ impl Pool {
     pub(crate) fn publish(&mut self, version: u32, oldest_launch: u32, weights: &Arc<Packed<f32>>) {
         let oldest = if oldest_launch > version { version } else { self.version_for(oldest_launch) };
         self.versions.retain(|&kept, _| kept >= oldest);
+        self.broadcasts.retain(|&kept, _| kept >= oldest);
         self.versions.insert(version, encode(&ToLearner::Model { version, oldest, weights: weights.clone() }));
         self.members.ready.values_mut().for_each(|member| member.versions.retain(|&kept| kept >= oldest));
+    }
+
+    /// Has `broadcast` go along with its version of the model.
+    pub(crate) fn attach(&mut self, broadcast: Broadcast) {
+        self.broadcasts.insert(broadcast.version, encode(&ToLearner::Broadcast(broadcast)));
+    }
+
+    /// Those of the live versions, for a checkpoint.
+    pub(crate) fn broadcasts(&self) -> Vec<Broadcast> {
+        let decode = |frame: &Frame| match rmp_serde::from_slice(&frame.bytes()[4..]) {
+            Ok(ToLearner::Broadcast(broadcast)) => broadcast,
+            _ => unreachable!("only broadcasts are attached"),
+        };
+        self.broadcasts.values().map(decode).collect()
     }
 
     /// The live model versions before the latest, for a checkpoint, and the latest one's number.
@@ -154,12 +174,12 @@ impl Pool {
             {
                 all[block.clone()].copy_from_slice(&measured);
                 total = tree.add_vector(block, sum.0);
-                true
+                Ok(true)
             }
-            _ => false,
+            _ => Ok(false),
         };
-        let request = |block: Range<usize>| ToLearner::TrainOrders { orders: orders[block].to_vec() };
-        self.scatter(orders.len(), 1, request, accept).await?;
+        let request = |block: Range<usize>| Ok(ToLearner::TrainOrders { orders: orders[block].to_vec() });
+        self.scatter(orders.len(), Blocks::of_unit(1), request, accept).await?;
         Ok((total.unwrap_or_default(), all))
     }
 
@@ -167,31 +187,11 @@ impl Pool {
     pub(crate) async fn evaluate(&mut self, measures: &Measures) -> Result<Scores> {
         let count = self.members.summary.as_ref().map_or(0, |summary| summary.test_samples as usize);
         let version = self.version_for(u32::MAX);
-        // How many ranks and how many metrics each sample has.
-        let rank_width = usize::from(measures.has_ranks);
-        let width = measures.metrics.len();
-        let mut all = Scores {
-            losses: vec![0.0; count],
-            ranks: vec![0; count * rank_width],
-            metrics: vec![0.0; count * width],
-            names: measures.metrics.clone(),
-        };
+        let mut all = Scores::zeros(measures, count);
         let request =
-            |block: Range<usize>| ToLearner::Evaluate { version, start: block.start as u32, end: block.end as u32 };
-        let accept = |block: Range<usize>, reply| match reply {
-            ToAggregator::Evaluated { losses, ranks, metrics }
-                if losses.len() == block.len()
-                    && ranks.len() == block.len() * rank_width
-                    && metrics.len() == block.len() * width =>
-            {
-                all.metrics[block.start * width..block.end * width].copy_from_slice(&metrics);
-                all.ranks[block.start * rank_width..block.end * rank_width].copy_from_slice(&ranks);
-                all.losses[block].copy_from_slice(&losses);
-                true
-            }
-            _ => false,
-        };
-        self.scatter(count, EVALUATION_BATCH, request, accept).await?;
+            |block: Range<usize>| Ok(ToLearner::Evaluate { version, start: block.start as u32, end: block.end as u32 });
+        let accept = |block: Range<usize>, reply| Ok(all.fill(block, reply));
+        self.scatter(count, Blocks::of_unit(EVALUATION_BATCH), request, accept).await?;
         Ok(all)
     }
 
@@ -199,21 +199,22 @@ impl Pool {
     pub(crate) async fn probe(&mut self, clients: &[ClientId]) -> Result<Vec<f64>> {
         let version = self.version_for(u32::MAX);
         let mut all = vec![0.0; clients.len()];
-        let request =
-            |block: Range<usize>| ToLearner::Probe { version, clients: clients[block].iter().map(|c| c.0).collect() };
+        let request = |block: Range<usize>| {
+            Ok(ToLearner::Probe { version, clients: clients[block].iter().map(|c| c.0).collect() })
+        };
         let accept = |block: Range<usize>, reply| match reply {
             ToAggregator::Probed { losses } if losses.len() == block.len() => {
                 all.splice(block, losses.0.into_iter().map(f64::from));
-                true
+                Ok(true)
             }
-            _ => false,
+            _ => Ok(false),
         };
-        self.scatter(clients.len(), 1, request, accept).await?;
+        self.scatter(clients.len(), Blocks::of_unit(1), request, accept).await?;
         Ok(all)
     }
 }
 
-fn is_sane(measured: &Measured) -> bool {
+pub(crate) fn is_sane(measured: &Measured) -> bool {
     let sizes = 0.0..f64::INFINITY;
     measured.report.loss.is_finite()
         && sizes.contains(&measured.report.utility)

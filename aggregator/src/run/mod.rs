@@ -63,7 +63,7 @@ async fn drive(
     let began = Instant::now();
     experiment.validate()?;
     let profiles = Profiles::load(&experiment.profiles)?;
-    let mut pool = Pool::start(learners, &experiment.learner_settings)?;
+    let mut pool = Pool::start(learners, &experiment.learner_settings, experiment.has_large_frames())?;
 
     let play = async {
         let Some(survey) = cancel.run_until_cancelled(pool.survey(experiment.questions())).await else {

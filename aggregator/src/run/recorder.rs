@@ -122,8 +122,10 @@ impl Recorder {
         progress: Progress,
         model: &Model,
         unfinished: Option<&[Launch]>,
+        epsilon: Option<f64>,
     ) -> Conclusion {
         let Folder { dir, mut manifest, .. } = self.folder;
+        manifest.note_epsilon(epsilon);
         stop.fail_if(self.history.write(&dir));
         if let Some(launches) = unfinished {
             stop.fail_if(self.tables.finish(launches));

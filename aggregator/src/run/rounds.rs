@@ -1,11 +1,11 @@
 //! The loop over a run's rounds, and its end.
 
-use super::state::{Phase, Run, Symptom, TimingRow};
-use crate::engine::{Scheduled, Step, Update};
-use crate::optimizer::{Aggregate, Part};
+use super::state::{Phase, Run, State, Symptom, TimingRow};
+use crate::engine::{Scheduled, Step};
+use crate::method::{Combined, Gathered};
+use crate::optimizer::Aggregate;
 use crate::progress::{Conclusion, Event, Stop, Timing};
-use fedclock_base::Result;
-use fedclock_protocol::{Job, Measured, Order};
+use fedclock_base::{Error, Result};
 use fedclock_rundir::Evaluation;
 use std::time::{Duration, Instant};
 
@@ -65,10 +65,22 @@ impl Run<'_> {
 
     async fn evaluate(&mut self) -> Result<Evaluation> {
         let began = Instant::now();
-        let scores = self.pool.evaluate(&self.evaluator.measures).await?;
-        let progress = &mut self.state.progress;
-        let evaluation = scores.evaluation(progress.round, progress.clock, &self.evaluator.test_clients)?;
-        self.recorder.add_evaluation(evaluation, scores.other_metrics());
+        let State { method, progress, .. } = &mut self.state;
+        let scores = if self.evaluator.is_personal {
+            let name_the_round = |error| match error {
+                Error::Input(cause) => {
+                    Error::Input(format!("in the evaluation after round {}: {cause}", progress.round))
+                }
+                other => other,
+            };
+            method.evaluate_by_client(self.pool, &self.evaluator).await.map_err(name_the_round)?
+        } else {
+            self.pool.evaluate(&self.evaluator.measures).await?
+        };
+        let owners: &[u32] = if self.experiment.eval.per_client { &self.evaluator.test_clients } else { &[] };
+        let evaluation = scores.evaluation(progress.round, progress.clock, owners)?;
+        let epsilon = method.epsilon(progress.round).map(|epsilon| ("epsilon".to_owned(), epsilon));
+        self.recorder.add_evaluation(evaluation, scores.other_metrics().chain(epsilon));
         progress.evaluation = Some(evaluation);
         progress.timing.eval_s = began.elapsed().as_secs_f64();
         Ok(evaluation)
@@ -104,16 +116,15 @@ impl Run<'_> {
                     self.state.phase = Phase::Ready;
                 }
                 Phase::Waiting(Step::Train(scheduled)) => {
-                    let orders: Vec<Order> = scheduled.updates.iter().map(|update| self.order_for(update)).collect();
                     let schedule_s = stopwatch.lap_s();
-                    let (sum, reports) = self.pool.train(&orders).await?;
+                    let gathered = self.state.method.gather(self.pool, &scheduled.updates).await?;
                     let timing = Timing { schedule_s, train_s: stopwatch.lap_s(), ..Timing::default() };
                     let Phase::Waiting(Step::Train(scheduled)) =
                         std::mem::replace(&mut self.state.phase, Phase::Changing)
                     else {
                         unreachable!("the learners do not change the phase")
                     };
-                    self.state.phase = self.close_round(scheduled, &sum, &reports, timing)?;
+                    self.state.phase = self.close_round(scheduled, gathered, timing)?;
                     return Ok(());
                 }
                 Phase::Changing | Phase::Diverged(_) => {
@@ -123,44 +134,36 @@ impl Run<'_> {
         }
     }
 
-    fn order_for(&self, &Update { launch, weight }: &Update) -> Order {
-        let version = self.pool.version_for(launch.round);
-        let job = Job { client: launch.client.0, launch: launch.number, round: launch.round, version, weight };
-        Order::new(job, launch.work)
-    }
-
     /// Takes a round's results into the engine, the model and the tables, and returns the phase that follows.
-    ///
-    /// `sum` is the weighted sum of the updates. `reports` has one for each update, or `None` where it was not finite.
-    fn close_round(
-        &mut self,
-        scheduled: Scheduled,
-        sum: &[f32],
-        reports: &[Option<Measured>],
-        mut timing: Timing,
-    ) -> Result<Phase> {
+    fn close_round(&mut self, scheduled: Scheduled, mut gathered: Gathered, mut timing: Timing) -> Result<Phase> {
         let state = &mut self.state;
         let mut stopwatch = Stopwatch::start();
-        let finite_updates = scheduled.updates.iter().zip(reports).filter(|(_, report)| report.is_some());
-        let finite_updates: Vec<Update> = finite_updates.map(|(&update, _)| update).collect();
+        let number = state.progress.round + 1;
+        let discount = |staleness| self.experiment.round.discount(staleness);
+        let combined = state.method.combine(number, &scheduled.updates, &mut gathered, &state.model, discount)?;
+        timing.step_s = stopwatch.lap_s();
+        let reports = &gathered.measured;
         let round = state.engine.settle(scheduled, reports)?;
         timing.schedule_s += stopwatch.lap_s();
 
         let mut next_phase = Phase::Ready;
-        if round.divisor > 0.0 {
-            let part =
-                |update: &Update| Part { weight: update.weight.into(), staleness: round.number - update.launch.round };
-            let parts: Vec<Part> = finite_updates.iter().map(part).collect();
-            state.model.step(&mut state.optimizer, &Aggregate { sum, divisor: round.divisor, parts: &parts });
+        if let Some(Combined { sum, divisor, parts }) = combined {
+            let aggregate = Aggregate { sum: &sum, divisor: divisor.unwrap_or(round.divisor), parts: &parts };
+            // A plan may give every update the weight 0.
+            if aggregate.divisor > 0.0 {
+                state.model.step(&mut state.optimizer, &aggregate, &state.method.layout);
+            }
             if !state.model.is_finite() {
                 next_phase = Phase::Diverged(Symptom::ModelNotFinite);
             }
-            self.pool.publish(round.number, state.engine.oldest_useful_launch(), &state.model.weights);
-        } else if !reports.is_empty() && reports.iter().all(Option::is_none) {
+            self.publish(round.number)?;
+        }
+        if !reports.is_empty() && reports.iter().all(Option::is_none) {
             next_phase = Phase::Diverged(Symptom::NoFiniteUpdate);
         }
-        timing.step_s = stopwatch.lap_s();
+        timing.step_s += stopwatch.lap_s();
 
+        let state = &mut self.state;
         self.recorder.tables.write_round(&round, &state.engine.gauges())?;
         tracing::debug!(round = round.number, clock = %round.clock, updates = reports.len(), loss = round.train_loss, "closed");
         timing.write_s = stopwatch.lap_s();
@@ -180,7 +183,8 @@ impl Run<'_> {
         // Work in flight gets rows only if the run will not go on, since a resumed run would finish that work.
         let unfinished = stop.status().is_whole().then(|| self.state.engine.in_flight());
         stop.fail_if(self.checkpoint());
-        self.recorder.conclude(stop, self.state.progress, &self.state.model, unfinished.as_deref())
+        let State { method, progress, model, .. } = &self.state;
+        self.recorder.conclude(stop, progress.clone(), model, unfinished.as_deref(), method.epsilon(progress.round))
     }
 }
 

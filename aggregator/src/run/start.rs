@@ -7,6 +7,7 @@ use crate::checkpoint::Checkpoint;
 use crate::engine::Engine;
 use crate::evaluation::{Evaluator, Measures, unused_in_evaluation};
 use crate::experiment::Experiment;
+use crate::method::Method;
 use crate::model::Model;
 use crate::pool::{Pool, Survey};
 use crate::resume::Resumable;
@@ -47,6 +48,9 @@ pub(super) fn start<'a>(
         Origin::Stored(stored) => stored.sampler_start(),
     };
     let Setup { mut engine, mut record } = Setup::new(experiment, &description, &findings, profiles, sampler_start)?;
+    let mut method = Method::new(experiment, &description, &findings, engine.world().attackers.clone())?;
+    record.inputs.extend_from_slice(method.rule_inputs());
+    record.privacy = method.noise();
     record.device = summary.device;
     record.learners = pool.learners();
     record.unused_settings = unused;
@@ -55,11 +59,14 @@ pub(super) fn start<'a>(
 
     let (mut folder, checkpoint) = match origin {
         Origin::New(destination) => {
+            method.check_disk(destination.folder())?;
             let dir = RunDir::create(destination, &experiment.name, &config)?;
             (Folder { checkpoints: Checkpoints::of(dir.path()), dir, manifest }, None)
         }
-        Origin::Stored(stored) => reopen(*stored, experiment, &description, manifest, &mut engine)?,
+        Origin::Stored(stored) => reopen(*stored, experiment, &description, manifest, &mut engine, &mut method)?,
     };
+    let states = checkpoint.as_ref().map(|checkpoint| checkpoint.method.states.clone());
+    method.move_into(folder.dir.path(), states.unwrap_or_default());
     write_opening_files(&mut folder, &config, checkpoint.as_ref())?;
     write_clients(&folder.dir, &description, engine.world())?;
 
@@ -68,13 +75,13 @@ pub(super) fn start<'a>(
     let no_marks = Marks::default();
     let marks = checkpoint.as_ref().map_or(&no_marks, |checkpoint| &checkpoint.marks);
     let recorder = Recorder::open(folder, history, client_ids, &engine, marks)?;
-    let state = State::new(experiment, engine, Model { weights: Arc::new(weights), tensors, constants });
-    let test_clients = if experiment.eval.per_client { test_clients.0 } else { Vec::new() };
+    let state = State::new(experiment, engine, method, Model { weights: Arc::new(weights), tensors, constants });
+    let evaluator = Evaluator { measures, test_clients: test_clients.0, is_personal: findings.is_personal };
 
-    let mut run = Run { experiment, pool, evaluator: Evaluator { measures, test_clients }, state, recorder };
+    let mut run = Run { experiment, pool, evaluator, state, recorder };
     match checkpoint {
         Some(checkpoint) => run.restore(checkpoint),
-        None => run.pool.publish(0, 1, &run.state.model.weights),
+        None => run.publish(0)?,
     }
     Ok(run)
 }
@@ -97,16 +104,18 @@ fn check_target(experiment: &Experiment, measures: &Measures, origin: &Origin) -
     Ok(())
 }
 
-/// Checks that a stored run may go on, and puts `engine` back to where its checkpoint stood. Returns the run's folder,
-/// and that checkpoint if there is one.
+/// Checks that a stored run may go on, and puts `engine` and `method` back to where its checkpoint stood. Returns the
+/// run's folder, and that checkpoint if there is one.
 fn reopen(
     stored: Resumable,
     experiment: &Experiment,
     description: &Description,
     mut manifest: ManifestWriter,
     engine: &mut Engine,
+    method: &mut Method,
 ) -> Result<(Folder, Option<Checkpoint>)> {
-    let programs = Programs { learner: &description.inputs, policy: engine.sampler_inputs() };
+    let programs =
+        Programs { learner: &description.inputs, policy: engine.sampler_inputs(), rule: method.rule_inputs() };
     let new_changes = stored.check_changes(experiment, &manifest, programs)?;
     let earlier = stored.record.clone().unwrap_or_default();
 
@@ -114,6 +123,7 @@ fn reopen(
     let mut changes = Vec::new();
     if let Some(checkpoint) = &stored.checkpoint {
         engine.restore(&checkpoint.engine).map_err(|cause| stored.refusal(cause))?;
+        method.restore(&checkpoint.method).map_err(|cause| stored.refusal(cause))?;
         changes.clone_from(&earlier.changes);
         for change in new_changes {
             tracing::warn!("going on, though {change}");

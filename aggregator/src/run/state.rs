@@ -5,6 +5,7 @@ use crate::checkpoint::{Checkpoint, Clocks};
 use crate::engine::{Engine, Step};
 use crate::evaluation::Evaluator;
 use crate::experiment::Experiment;
+use crate::method::Method;
 use crate::model::Model;
 use crate::optimizer::Optimizer;
 use crate::pool::Pool;
@@ -29,6 +30,7 @@ pub(super) struct Run<'a> {
 pub(super) struct State {
     pub(super) phase: Phase,
     pub(super) engine: Engine,
+    pub(super) method: Method,
     pub(super) optimizer: Optimizer,
     pub(super) model: Model,
     pub(super) progress: Progress,
@@ -67,10 +69,11 @@ pub(super) enum TimingRow {
 
 impl State {
     /// The state before round 1.
-    pub(super) fn new(experiment: &Experiment, engine: Engine, model: Model) -> Self {
+    pub(super) fn new(experiment: &Experiment, engine: Engine, method: Method, model: Model) -> Self {
         Self {
             phase: Phase::Ready,
             engine,
+            method,
             optimizer: Optimizer::new(&experiment.server, &experiment.round_in_effect()),
             model,
             progress: Progress::default(),
@@ -106,18 +109,23 @@ impl Run<'_> {
             pending,
             versions,
             moments: Packed(state.optimizer.moments.clone()),
+            broadcasts: self.pool.broadcasts(),
+            method: state.method.save()?,
             history: self.recorder.history.points.clone(),
             marks,
         };
         self.recorder.write_checkpoint(&checkpoint)?;
+        state.method.note_checkpoint();
         tracing::debug!(round = checkpoint.round, seconds = began.elapsed().as_secs_f64(), "wrote a checkpoint");
         Ok(())
     }
 
-    /// Restores the progress, the model, the optimiser and the history. The engine and the tables were restored
-    /// earlier, because those steps can fail.
+    /// Restores the progress, the model, the optimiser and the history. The engine, the method and the tables were
+    /// restored earlier, because those steps can fail.
     pub(super) fn restore(&mut self, checkpoint: Checkpoint) {
-        let Checkpoint { round, clocks, tally, timing, mut pending, versions, moments, mut history, .. } = checkpoint;
+        let Checkpoint {
+            round, clocks, tally, timing, mut pending, versions, broadcasts, moments, mut history, ..
+        } = checkpoint;
         // A run is evaluated at its end. If that was out of turn, a longer run would not have had the evaluation.
         history.pop_if(|last| !last.evaluation.round.is_multiple_of(self.experiment.eval.every));
         self.recorder.history.restore(history, self.evaluator.measures.has_top_1());
@@ -142,5 +150,14 @@ impl Run<'_> {
             state.model.weights = latest_weights.clone();
         }
         self.pool.restore(versions);
+        broadcasts.into_iter().for_each(|broadcast| self.pool.attach(broadcast));
+    }
+
+    /// Makes the model as it is now the version that follows `round`.
+    pub(super) fn publish(&mut self, round: u32) -> Result<()> {
+        let state = &mut self.state;
+        self.pool.publish(round, state.engine.oldest_useful_launch(), &state.model.weights);
+        state.method.broadcast(round)?.into_iter().for_each(|broadcast| self.pool.attach(broadcast));
+        Ok(())
     }
 }

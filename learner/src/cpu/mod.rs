@@ -1,5 +1,6 @@
 //! The CPU back end. A thread takes whole clients and reuses its buffers; the vector width is chosen at run time.
 
+mod arrangement;
 mod buffer;
 mod conv;
 mod delta;
@@ -12,8 +13,10 @@ mod tests;
 mod unweighted;
 mod worker;
 
-use crate::backend::{Trained, Trainer};
+use crate::backend::{Change, Course, Trained, Trainer};
+use crate::local::unweighted;
 use crate::workload::Workload;
+use arrangement::Arrangement;
 use buffer::Buffer;
 use fedclock_base::Result;
 use fedclock_data::Samples;
@@ -65,8 +68,9 @@ struct CpuTrainer<S> {
     threads: usize,
     /// Made as they are first needed.
     workers: Vec<Worker<S>>,
-    /// Where each parameter of the flat model lies in the networks' own layout.
-    positions: Vec<u32>,
+    arrangement: Arrangement,
+    /// The length of a model in the networks' own layout.
+    weights_len: usize,
     versions: BTreeMap<u32, Buffer>,
     /// Model-sized buffers that are free.
     spare: Mutex<Vec<Buffer>>,
@@ -75,13 +79,14 @@ struct CpuTrainer<S> {
 impl<S: Simd> CpuTrainer<S> {
     fn new(simd: S, workload: Arc<Workload>, threads: usize) -> Self {
         let worker = Worker::new(simd, &workload);
-        let positions = worker.network.positions();
+        let arrangement = Arrangement::new(&workload.model.tensors, &worker.network.positions());
         Self {
             simd,
             workload,
             threads,
+            weights_len: worker.network.weights_len(),
             workers: vec![worker],
-            positions,
+            arrangement,
             versions: BTreeMap::new(),
             spare: Mutex::default(),
         }
@@ -99,6 +104,25 @@ impl<S: Simd> CpuTrainer<S> {
             );
         });
         scores
+    }
+
+    /// A flat model in the networks' own layout.
+    fn arranged(&self, flat: &[f32]) -> Buffer {
+        // The padding of a free buffer is still zero.
+        let mut buffer = self.free_buffer();
+        self.arrangement.arrange(flat, &mut buffer);
+        buffer
+    }
+
+    /// The reverse of [`Self::arranged`]. The buffer is free afterwards.
+    fn flattened(&self, buffer: Buffer) -> Vec<f32> {
+        let flat = self.arrangement.flatten(&buffer);
+        lock(&self.spare).push(buffer);
+        flat
+    }
+
+    fn free_buffer(&self) -> Buffer {
+        lock(&self.spare).pop().unwrap_or_else(|| Buffer::zeros(self.weights_len))
     }
 
     /// Calls `work` on every item. Threads take the next item as they come free.
@@ -138,11 +162,9 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
     }
 
     fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()> {
-        // An old version's padding is still zero, so its buffer can be used again.
-        let old = self.versions.extract_if(..oldest, |_, _| true).last();
-        let mut buffer = old.map_or_else(|| Buffer::zeros(self.workers[0].network.weights_len()), |(_, buffer)| buffer);
-        let target = &mut buffer[..];
-        self.positions.iter().zip(weights).for_each(|(&at, &weight)| target[at as usize] = weight);
+        let old = self.versions.extract_if(.., |&kept, _| kept < oldest || kept == version);
+        lock(&self.spare).extend(old.map(|(_, buffer)| buffer));
+        let buffer = self.arranged(weights);
         self.versions.insert(version, buffer);
         Ok(())
     }
@@ -153,8 +175,8 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
         let total = Mutex::new(Vec::new());
         self.share(orders.iter().zip(&mut measured).enumerate(), |this, worker, (place, (order, measured))| {
             let start = &this.versions[&order.job.version];
-            let mut sum = lock(&this.spare).pop().unwrap_or_else(|| Buffer::zeros(start.len()));
-            *measured = worker.train(&this.workload, order, start, &mut sum);
+            let mut sum = this.free_buffer();
+            *measured = worker.train(&this.workload, order, start, None, &mut sum);
             let mut block = place..place + 1;
             loop {
                 let added = lock(&tree).add(block, sum);
@@ -165,15 +187,24 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
                         lock(&this.spare).push(other);
                         (block, sum) = (parent, kept);
                     }
-                    Added::Total(sum) => {
-                        let values = &sum[..];
-                        *lock(&total) = this.positions.iter().map(|&at| values[at as usize]).collect();
-                        return lock(&this.spare).push(sum);
-                    }
+                    Added::Total(sum) => return *lock(&total) = this.flattened(sum),
                 }
             }
         });
         Ok(Trained { sum: std::mem::take(&mut lock(&total)), measured })
+    }
+
+    fn train_each(&mut self, orders: &[Order], course: &dyn Course) -> Result<()> {
+        self.share(orders.iter().enumerate(), |this, worker, (place, order)| {
+            let correction = course.correction(place).map(|flat| this.arranged(&flat));
+            let start = &this.versions[&order.job.version];
+            let mut delta = this.free_buffer();
+            let measured = worker.train(&this.workload, &unweighted(order), start, correction.as_deref(), &mut delta);
+            lock(&this.spare).extend(correction);
+            let values = this.flattened(delta);
+            course.deliver(place, measured.map(|measured| Change::new(values, measured)));
+        });
+        Ok(())
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {

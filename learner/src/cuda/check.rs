@@ -1,13 +1,14 @@
 //! The comparison with the CPU that a GPU must pass before it computes any result.
 
 use super::trainer::CudaTrainer;
-use crate::backend::{Trained, Trainer};
+use crate::backend::{Change, Course, Trained, Trainer};
 use crate::cpu;
 use crate::workload::Workload;
 use fedclock_base::{Error, Result};
 use fedclock_data::Shape;
-use fedclock_protocol::{Job, Order, Work};
-use std::sync::Arc;
+use fedclock_protocol::{Job, Order, Packed, Work};
+use fedclock_stages::LocalOptimizer;
+use std::sync::{Arc, Mutex};
 
 /// The relative difference that counts as agreement.
 const CLOSE: f64 = 1e-4;
@@ -15,8 +16,10 @@ const CLOSE: f64 = 1e-4;
 /// below this and the same twice, the check is repeated with other clients. A faulty kernel is wrong for them all.
 const TIPPED: f64 = 0.1;
 const ATTEMPTS: u32 = 8;
-/// With more activations a sample than this, some of them tip in most cohorts, and this much counts as agreement.
-const LARGE_MODEL: (usize, f64) = (50_000, 3e-3);
+/// With more activations a sample than this, some of them tip in most cohorts.
+const LARGE_MODEL: usize = 50_000;
+/// What counts as agreement for such a model, and under Adam, which magnifies the rounding of the smallest gradients.
+const ROUGHLY_CLOSE: f64 = 3e-3;
 
 /// One client's part in a trial cohort.
 struct Trial {
@@ -41,6 +44,37 @@ impl Trial {
     }
 }
 
+/// Tries what methods need of a back end: each order's own delta, under a correction as SCAFFOLD makes them.
+struct Corrected<'a> {
+    initial: &'a [f32],
+    deltas: Mutex<Vec<Vec<f32>>>,
+}
+
+impl Corrected<'_> {
+    /// The deltas of the orders one after another. One that diverged is all zeros.
+    fn deltas(trainer: &mut dyn Trainer, orders: &[Order], initial: &[f32]) -> Result<Vec<f64>> {
+        let course = Corrected { initial, deltas: Mutex::new(vec![vec![0.0; initial.len()]; orders.len()]) };
+        trainer.train_each(orders, &course)?;
+        Ok(course.deltas.into_inner().expect("a thread panicked").into_iter().flatten().map(f64::from).collect())
+    }
+}
+
+impl Course for Corrected<'_> {
+    fn correction(&self, place: usize) -> Option<Vec<f32>> {
+        Some(self.initial.iter().map(|weight| weight / (2 + place) as f32).collect())
+    }
+
+    fn for_hook(&self, _: usize) -> (Packed<u8>, Packed<u8>) {
+        Default::default()
+    }
+
+    fn deliver(&self, place: usize, change: Option<Change>) {
+        if let Some(change) = change {
+            self.deltas.lock().expect("another thread panicked")[place] = change.values;
+        }
+    }
+}
+
 /// A small workload with every kind of layer and local option, for trying a GPU before there is any model.
 pub(super) fn sample_workload() -> Result<Workload> {
     let settings = "
@@ -57,7 +91,8 @@ pub(super) fn sample_workload() -> Result<Workload> {
 /// Trains a tiny cohort of the trainer's own model and data on both back ends. Returns the relative difference.
 pub(super) fn compare(gpu: &mut CudaTrainer) -> Result<f64> {
     let (real, slice) = (gpu.workload.clone(), gpu.slice);
-    let allowed = if real.model.activations() > LARGE_MODEL.0 { LARGE_MODEL.1 } else { CLOSE };
+    let is_rough = real.model.activations() > LARGE_MODEL || real.client.optimizer() != LocalOptimizer::Sgd;
+    let allowed = if is_rough { ROUGHLY_CLOSE } else { CLOSE };
     // Three clients in slices of two also try the sum across slices.
     (gpu.workload, gpu.slice) = (Arc::new(real.at_rate(trial_rate(&real)?)), slice.min(2));
     let difference = closest_attempt(gpu, allowed);
@@ -117,6 +152,8 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
         };
         difference = scored.max(relative(&figures(&actual), &figures(&expected), 0.01));
         difference = difference.max(relative(&norms(&actual), &norms(&expected), norm_floor));
+        let corrected = |trainer: &mut dyn Trainer| Corrected::deltas(trainer, &orders, &workload.initial);
+        difference = difference.max(relative(&corrected(gpu)?, &corrected(&mut *cpu)?, norm_floor));
         let mut start = 0;
         for tensor in &workload.model.tensors {
             let part = |values: &[f32]| -> Vec<f64> {

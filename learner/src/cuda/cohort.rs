@@ -2,10 +2,12 @@
 
 use super::device::{Arg, Buffer, Device, args, blocks_for};
 use super::network::{DeviceTask, Network, Pass};
-use super::products::Room;
+use super::products::{Grid, Room};
+use crate::client::{ADAM_BETAS, ADAM_EPSILON, ClientConfig, adam_bias_corrections};
 use crate::workload::Workload;
 use fedclock_base::Result;
 use fedclock_data::{Features, Samples};
+use fedclock_stages::LocalOptimizer;
 use std::rc::Rc;
 
 /// The fewest samples in a batch of an evaluation.
@@ -67,6 +69,8 @@ pub(super) struct Cohort {
     pub(super) gradients: Buffer<f32>,
     pub(super) velocities: Buffer<f32>,
     pub(super) clip_factors: Buffer<f32>,
+    /// Adam's second moments, if that is the optimiser. Its first are `velocities`.
+    pub(super) second_moments: Buffer<f32>,
     /// One entry for each sample that the slice processes.
     pub(super) rows: Buffer<i32>,
     pub(super) losses: Buffer<f32>,
@@ -87,12 +91,49 @@ impl Cohort {
             squares: Buffer::new(device, clients * blocks_for(workload.model.parameters))?,
             gradients: Buffer::new(device, state)?,
             velocities: Buffer::new(device, state)?,
+            second_moments: Buffer::new(
+                device,
+                if workload.client.optimizer() == LocalOptimizer::Sgd { 0 } else { weights },
+            )?,
             clip_factors: Buffer::of(device, &vec![1.0; clients])?,
             rows: Buffer::new(device, samples)?,
             losses: Buffer::new(device, samples)?,
             ranks: Buffer::new(device, samples)?,
             capacity,
         })
+    }
+
+    /// Runs the last forward pass backwards, and takes a step of the optimiser. Each model has `len` floats, and
+    /// `versions` holds those that the clients started from.
+    pub(super) fn step(
+        &self,
+        device: &dyn Device,
+        pass: Pass,
+        config: &ClientConfig,
+        versions: &Buffer<f32>,
+        len: usize,
+    ) -> Result<()> {
+        if config.is_plain_sgd() {
+            return self.network.backward(pass, None);
+        }
+        let Self { tasks, gradients, clip_factors, velocities, second_moments, weights, .. } = self;
+        let Pass { step, grid: Grid { clients, .. }, .. } = pass;
+        self.network.backward(pass, Some(gradients))?;
+        if let Some(limit) = config.clip_norm {
+            device.launch("clip", 1, clients, args![tasks, step, gradients, len, limit as f32, clip_factors])?;
+        }
+        let mut arguments = args![tasks, step, versions, gradients, clip_factors, velocities].to_vec();
+        let [coupled, decoupled] = config.coupled_and_decoupled_decay();
+        let mu = config.proximal_mu as f32;
+        if config.optimizer() == LocalOptimizer::Sgd {
+            arguments.extend(args![weights, len, config.momentum as f32, coupled, mu]);
+            return device.launch("sgd", blocks_for(len), clients, &arguments);
+        }
+        arguments.extend(args![second_moments, weights, len, coupled, decoupled, mu]);
+        arguments.extend(ADAM_BETAS.map(|beta| Arg::from((1.0 - beta) as f32)));
+        arguments.extend(adam_bias_corrections(step).map(Arg::from));
+        arguments.push(Arg::from(ADAM_EPSILON as f32));
+        device.launch("adam", blocks_for(len), clients, &arguments)
     }
 
     /// Loads a step's batches, runs them forwards and scores them.

@@ -18,10 +18,10 @@ pub(super) const SOURCE: &str = concat!(
 );
 
 #[rustfmt::skip]
-pub(super) const KERNELS: [&str; 19] = [
+pub(super) const KERNELS: [&str; 21] = [
     "product_64x64", "product_32x128", "product_16x256", "product_32x32", "product_16x64",
     "load_bytes", "load_floats", "frame", "relu", "dropout", "pool", "unpool", "score",
-    "begin", "clip", "sgd", "finish", "sum_deltas", "add",
+    "begin", "clip", "sgd", "adam", "correct", "finish", "sum_deltas", "add",
 ];
 
 #[derive(Clone, Copy, Debug)]

@@ -15,6 +15,8 @@ mod nvrtc;
 mod products;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_of_methods;
 mod trainer;
 
 use crate::backend::Trainer;
@@ -32,11 +34,18 @@ use trainer::CudaTrainer;
 /// A trainer on visible GPU number `index`, once it has agreed with the CPU on this very workload.
 /// NVRTC may come from the packages of `python`.
 pub(crate) fn trainer(workload: Arc<Workload>, index: usize, python: &PythonConfig) -> Result<Box<dyn Trainer>> {
-    let gpu = Driver::load()?.open(&Compilers::find(python), index)?;
-    let mut trainer = CudaTrainer::new(Rc::new(gpu), workload)?;
+    let mut trainer = CudaTrainer::new(open(index, python)?, workload)?;
     let difference = check::compare(&mut trainer)?;
     tracing::info!(difference, slice = trainer.slice, "the GPU agrees with the CPU");
     Ok(Box::new(trainer))
+}
+
+fn open(index: usize, python: &PythonConfig) -> Result<Rc<dyn Device>> {
+    #[cfg(test)]
+    if index == host::INDEX {
+        return Ok(host::Host::compile(device::SOURCE));
+    }
+    Ok(Rc::new(Driver::load()?.open(&Compilers::find(python), index)?))
 }
 
 /// The UUID of visible GPU number `index`, if the driver tells it.

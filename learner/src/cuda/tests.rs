@@ -172,6 +172,8 @@ fn nvrtc_compiles_every_kernel_with_the_parameters_that_launches_pass() {
         trainer.store(0, 0, &workload.initial).unwrap();
         trainer.train(&[usual(&workload, job(0)); 2]).unwrap();
     }
+    let with_adam = workload("client.optimizer = 'adam'", Shape::flat(9), &[9, 1, 4], 3).unwrap();
+    check::compare(&mut on_host(&host, &with_adam)).unwrap();
     let compilers = Compilers::find(&PythonConfig::default());
     let nvrtc = compilers.newest().unwrap();
     for architecture in [nvrtc.architectures[0].max(70), 80, 90] {
@@ -210,27 +212,4 @@ fn compiled_kernels_are_cached_and_a_damaged_cache_is_replaced() {
     std::fs::write(&file, &cubin[..1000]).unwrap();
     assert!(nvrtc.cubin(90, Some(cache.path())).unwrap() == cubin);
     assert!(nvrtc.cubin(20, None).unwrap_err().to_string().contains("cannot compile for sm_20"));
-}
-#[test]
-#[ignore]
-fn zz_bits() {
-    let host = Host::compile(SOURCE);
-    let mut text = String::new();
-    for (_, w) in
-        odd_workloads().take(25).chain(wide_workloads()).chain(preset_workloads().take(3)).chain([on_demand()])
-    {
-        let trainers: [Box<dyn Trainer>; 2] = [cpu::trainer(w.clone(), 2), Box::new(on_host(&host, &w))];
-        for mut t in trainers {
-            t.store(0, 0, &w.initial).unwrap();
-            let jobs: Vec<Order> = (0..w.work.len() as u32).map(|c| usual(&w, Job { weight: 0.3, ..job(c) })).collect();
-            let r = t.train(&jobs).unwrap();
-            text += &format!(
-                "{:?}{:?}{:?}",
-                r.sum,
-                r.measured.iter().map(|m| m.map(|m| m.report)).collect::<Vec<_>>(),
-                t.evaluate(0, 0..2).unwrap()
-            );
-        }
-    }
-    println!("BITS {}", fedclock_base::digest(text.as_bytes()));
 }

@@ -4,8 +4,8 @@ use super::cohort::{Capacity, Cohort, Table, usual_room};
 use super::device::{Arg, Buffer, Device, MAX_ELEMENTS, args, blocks_for, out_of_memory};
 use super::network::{DeviceTask, Pass};
 use super::products::{Grid, for_each_run};
-use crate::backend::{Trained, Trainer};
-use crate::local::Task;
+use crate::backend::{Change, Course, Trained, Trainer};
+use crate::local::{Task, unweighted};
 use crate::workload::Workload;
 use fedclock_base::Result;
 use fedclock_data::Samples;
@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 /// The most clients in one launch.
 const MAX_SLICE: usize = 4096;
+/// The most floats that a slice has if each client's delta is brought back to the host.
+const MAX_FETCHED: usize = 1 << 26;
 /// An evaluation is a cohort of at most this many batches.
 const MAX_EVALUATION_BATCHES: usize = 128;
 
@@ -77,7 +79,10 @@ impl CudaTrainer {
         let cohort = Cohort::new(&device, &workload, Capacity { clients: 1, room, samples: 1 })?;
         let longest_work = workload.work.iter().copied().max().unwrap_or(0) as usize;
         let footprint = Footprint {
-            fixed: cohort.weights.len() + 2 * cohort.gradients.len() + 2 * cohort.squares.len(),
+            fixed: cohort.weights.len()
+                + 2 * cohort.gradients.len()
+                + cohort.second_moments.len()
+                + 2 * cohort.squares.len(),
             per_room: cohort.network.sample_floats,
             // A sample has its row, its loss and its rank. One that is made on demand has its values and label too.
             per_sample: 3 + if train.is_some() { 0 } else { workload.data.shape.len() + 1 },
@@ -108,6 +113,31 @@ impl CudaTrainer {
     /// The most clients with this much work in one slice. They get the memory that a slice of usual work takes.
     fn slice_for(&self, batch: usize, samples: usize) -> usize {
         self.footprint.slice(self.slice * self.footprint.usual_floats(), batch, samples)
+    }
+
+    /// The most of these orders in one slice.
+    fn slice_of(&self, orders: &[Order]) -> usize {
+        let largest_batch = orders.iter().map(|order| order.work.batch_size as usize).max().unwrap_or(0);
+        let longest_work = orders.iter().map(|order| order.work.samples() as usize).max().unwrap_or(0);
+        self.slice_for(largest_batch, longest_work)
+    }
+
+    /// A flat model in the kernels' own order.
+    fn arranged(&self, flat: &[f32]) -> Vec<f32> {
+        let mut arranged = vec![0.0; flat.len()];
+        for_each_run(&self.workload.model, |from, to, len| {
+            arranged[to..to + len].copy_from_slice(&flat[from..from + len])
+        });
+        arranged
+    }
+
+    /// The reverse of [`Self::arranged`].
+    fn flattened(&self, arranged: &[f32]) -> Vec<f32> {
+        let mut flat = vec![0.0; arranged.len()];
+        for_each_run(&self.workload.model, |to, from, len| {
+            flat[to..to + len].copy_from_slice(&arranged[from..from + len])
+        });
+        flat
     }
 
     /// Makes sure that the cohort covers `needed`. It keeps what earlier slices needed too, if both fit in memory.
@@ -182,15 +212,20 @@ impl CudaTrainer {
 
     fn train_in_slices(&mut self, orders: &[Order]) -> Result<Trained> {
         let len = self.workload.model.parameters;
-        let largest_batch = orders.iter().map(|order| order.work.batch_size as usize).max().unwrap_or(0);
-        let longest_work = orders.iter().map(|order| order.work.samples() as usize).max().unwrap_or(0);
         let mut tree = SumTree::new(orders.len());
         let mut measured = Vec::new();
-        let mut total = vec![0.0; len];
-        for slice in orders.chunks(self.slice_for(largest_batch, longest_work)) {
+        let mut total = Vec::new();
+        for slice in orders.chunks(self.slice_of(orders)) {
             let sum = self.spare_sums.pop().map_or_else(|| Buffer::new(&self.device, len), Ok)?;
             let block = measured.len()..measured.len() + slice.len();
-            measured.extend(self.train_slice(slice, &sum)?);
+            measured.extend(self.train_slice(slice, None)?);
+            let Cohort { weights, diverged, .. } = self.cohort();
+            self.device.launch(
+                "sum_deltas",
+                blocks_for(4 * len),
+                1,
+                args![weights, diverged, slice.len(), len, sum.output()],
+            )?;
             let mut added = Ok(());
             let whole = tree.add_with(block, sum, |sum, other| {
                 added = added
@@ -201,18 +236,32 @@ impl CudaTrainer {
             });
             added?;
             if let Some(sum) = whole {
-                let arranged = sum.read(len)?;
-                for_each_run(&self.workload.model, |to, from, len| {
-                    total[to..to + len].copy_from_slice(&arranged[from..from + len])
-                });
+                total = self.flattened(&sum.read(len)?);
                 self.spare_sums.push(sum);
             }
         }
         Ok(Trained { sum: total, measured })
     }
 
-    /// Trains one slice of orders, and leaves the sum of their weighted deltas in `sum`.
-    fn train_slice(&mut self, orders: &[Order], sum: &Buffer<f32>) -> Result<Vec<Option<Measured>>> {
+    /// Trains as many of the orders from place `first` on as make a slice, and delivers them. Returns how many that was.
+    fn deliver_slice(&mut self, orders: &[Order], first: usize, course: &dyn Course) -> Result<usize> {
+        let len = self.workload.model.parameters;
+        let most = self.slice_of(orders).min(MAX_FETCHED / len).max(1);
+        let slice: Vec<Order> = orders[first..].iter().take(most).map(unweighted).collect();
+        let places = first..first + slice.len();
+        let corrections = places.clone().map(|place| Some(self.arranged(&course.correction(place)?)));
+        let corrections = corrections.collect::<Option<Vec<_>>>();
+        let corrections = corrections.map(|each| Buffer::of(&self.device, &each.concat())).transpose()?;
+        let measured = self.train_slice(&slice, corrections.as_ref())?;
+        let deltas = self.cohort().weights.read(slice.len() * len)?;
+        for ((place, measured), delta) in places.zip(measured).zip(deltas.chunks(len)) {
+            course.deliver(place, measured.map(|measured| Change::new(self.flattened(delta), measured)));
+        }
+        Ok(slice.len())
+    }
+
+    /// Trains one slice of orders, and leaves their weighted deltas in the cohort's `weights`.
+    fn train_slice(&mut self, orders: &[Order], corrections: Option<&Buffer<f32>>) -> Result<Vec<Option<Measured>>> {
         let workload = self.workload.clone();
         let tasks: Vec<Task> = orders.iter().map(|order| workload.task(order)).collect();
         let (mut described, mut rows, mut made) = (Vec::new(), Vec::new(), 0);
@@ -240,51 +289,19 @@ impl CudaTrainer {
         };
 
         let (cohort, config, versions) = (self.cohort(), &workload.client, &self.versions);
-        let Cohort { tasks: on_device, weights, squares, gradients, velocities, clip_factors, diverged, .. } = cohort;
+        let Cohort { tasks: on_device, weights, squares, diverged, .. } = cohort;
         let (clients, len) = (orders.len(), workload.model.parameters);
         let each_weight = |kernel, args: &[Arg]| self.device.launch(kernel, blocks_for(len), clients, args);
         each_weight("begin", args![on_device, versions, weights.output(), len])?;
         for step in 0..described.iter().map(|task| task.steps as usize).max().unwrap_or(0) {
             let pass = Pass { tasks: on_device, grid, step, weights, training: true };
             cohort.forward(pass, table, &self.scaling, workload.data.shape.pixels())?;
-            if config.is_plain_sgd() {
-                cohort.network.backward(pass, None)?;
-                continue;
+            cohort.step(&*self.device, pass, config, versions, len)?;
+            if let Some(corrections) = corrections {
+                each_weight("correct", args![on_device, step, corrections, weights, len])?;
             }
-            cohort.network.backward(pass, Some(gradients))?;
-            if let Some(limit) = config.clip_norm {
-                self.device.launch(
-                    "clip",
-                    1,
-                    clients,
-                    args![on_device, step, gradients, len, limit as f32, clip_factors],
-                )?;
-            }
-            let [momentum, decay, mu] = [config.momentum, config.weight_decay, config.proximal_mu].map(|x| x as f32);
-            each_weight(
-                "sgd",
-                args![
-                    on_device,
-                    step,
-                    versions,
-                    gradients,
-                    clip_factors,
-                    velocities,
-                    weights,
-                    len,
-                    momentum,
-                    decay,
-                    mu
-                ],
-            )?;
         }
         each_weight("finish", args![on_device, versions, weights, len, diverged, squares.output()])?;
-        self.device.launch(
-            "sum_deltas",
-            blocks_for(4 * len),
-            1,
-            args![weights, diverged, clients, len, sum.output()],
-        )?;
 
         let losses = cohort.losses.read(rows.len())?;
         let diverged = diverged.read(clients)?;
@@ -319,15 +336,19 @@ impl Trainer for CudaTrainer {
             self.places.push(None);
         }
         self.places[place] = Some(version);
-        let mut arranged = vec![0.0; weights.len()];
-        for_each_run(&self.workload.model, |from, to, len| {
-            arranged[to..to + len].copy_from_slice(&weights[from..from + len])
-        });
-        self.versions.write(place * weights.len(), &arranged)
+        self.versions.write(place * weights.len(), &self.arranged(weights))
     }
 
     fn train(&mut self, orders: &[Order]) -> Result<Trained> {
         self.within_memory(|this| this.train_in_slices(orders))
+    }
+
+    fn train_each(&mut self, orders: &[Order], course: &dyn Course) -> Result<()> {
+        let mut done = 0;
+        while done < orders.len() {
+            done += self.within_memory(|this| this.deliver_slice(orders, done, course))?;
+        }
+        Ok(())
     }
 
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {

@@ -42,7 +42,7 @@ enum Preset {
 /// A layer, with PyTorch's defaults. The empty braces make serde refuse unknown keys.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum LayerConfig {
+pub(crate) enum LayerConfig {
     Linear {
         features: usize,
     },
@@ -66,7 +66,7 @@ pub(super) enum LayerConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct PoolConfig {
+pub(crate) struct PoolConfig {
     pub(super) size: usize,
     pub(super) stride: Option<usize>,
     #[serde(default)]
@@ -159,7 +159,7 @@ impl ModelConfig {
     }
 
     /// The layers; a preset ends in one output for each of `classes`.
-    pub(super) fn layers(&self, classes: usize) -> Vec<LayerConfig> {
+    pub(crate) fn layers(&self, classes: usize) -> Vec<LayerConfig> {
         let (relu, flatten) = (LayerConfig::Relu {}, LayerConfig::Flatten {});
         let pool = LayerConfig::MaxPool(PoolConfig { size: 2, stride: None, padding: 0 });
         let linear = |features| LayerConfig::Linear { features };

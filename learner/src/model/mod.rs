@@ -6,7 +6,8 @@ mod saved;
 
 pub use config::ModelConfig;
 
-use config::{LayerConfig, PoolConfig};
+pub(crate) use config::LayerConfig;
+use config::PoolConfig;
 use fedclock_base::{Error, Result};
 use fedclock_data::Shape;
 use fedclock_protocol::{MAX_PARAMETERS, TensorInfo};

@@ -27,7 +27,9 @@ impl Hand<'_> {
     pub(super) fn call<R: DeserializeOwned>(&mut self, request: &Request) -> Result<R> {
         let needed = match request {
             Request::Train { jobs } => jobs.iter().map(|job| job.version).collect(),
-            Request::Score { version, .. } | Request::Probe { version, .. } => vec![*version],
+            Request::Score { version, .. } | Request::ScoreOwn { version, .. } | Request::Probe { version, .. } => {
+                vec![*version]
+            }
             _ => Vec::new(),
         };
         for version in needed.into_iter().filter(|&version| self.known.insert(version)) {

@@ -3,6 +3,7 @@
 use super::crew::Crew;
 use super::messages::{Batches, Fingerprinted, Request};
 use super::own_data::{self, OwnData};
+use crate::built_in::load_data;
 use crate::client::ClientConfig;
 use crate::settings::Settings;
 use crate::workload::describe_data;
@@ -25,8 +26,9 @@ pub(super) enum Data {
 impl Data {
     pub(super) fn load(crew: &mut Crew, settings: &Settings, inputs: &mut Vec<Input>) -> Result<Self> {
         let config = &settings.data;
-        let Some(hook) = settings.data_hook()? else {
-            return Ok(Self::BuiltIn(Box::new(Dataset::load(config, settings.seed, inputs)?)));
+        let is_for_own_model = settings.model.hook()?.is_some();
+        let Some(hook) = settings.data_hook()?.filter(|_| is_for_own_model) else {
+            return Ok(Self::BuiltIn(Box::new(load_data(settings, inputs)?)));
         };
         let changes = [
             ("data.validation", config.validation > 0.0),
@@ -82,7 +84,7 @@ impl Data {
     }
 
     /// The client of a test sample, if the test set names its clients.
-    fn test_client(&self, row: u32) -> Option<u32> {
+    pub(super) fn test_client(&self, row: u32) -> Option<u32> {
         let clients = match self {
             Self::BuiltIn(data) => &data.test_clients,
             Self::Own(data) => &data.test_clients,

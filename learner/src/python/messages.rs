@@ -1,8 +1,10 @@
 //! What a learner and its Python workers say to each other. Model versions go as the protocol's own message.
 
+use crate::model::LayerConfig;
 use fedclock_data::{Dataset, Features, Samples};
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use fedclock_python::Hook;
+use fedclock_stages::LocalOptimizer;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -18,7 +20,25 @@ pub(super) enum Request<'a> {
     /// Asks for samples of the user's data, as [`Gathered`].
     Gather { samples: Batches },
     /// Calls the user's model function. The answer is [`Built`].
-    Build { hook: &'a Hook, seed: u64, gpu: Option<usize>, format: Option<Format>, init: Option<Init<'a>>, sgd: Sgd },
+    Build {
+        hook: &'a Hook,
+        seed: u64,
+        gpu: Option<usize>,
+        format: Option<Format>,
+        init: Option<Init<'a>>,
+        stepping: StepSettings,
+    },
+    /// In place of `Build`, makes the PyTorch twin of a built-in model, for the user's `hook` to train.
+    BuildTwin {
+        hook: &'a Hook,
+        layers: Vec<LayerConfig>,
+        weights: Packed<f32>,
+        gpu: Option<usize>,
+        format: Format,
+        stepping: StepSettings,
+    },
+    /// Loads the user's hook for local training. The answer is [`Hooked`].
+    Hook { hook: &'a Hook },
     /// Runs the model on `trial`, which gives lazy layers their shapes, and on `survey`, which shows how its output is
     /// to be read. The answer is [`Examined`].
     Examine { trial: Batches, survey: Batches },
@@ -33,6 +53,8 @@ pub(super) enum Request<'a> {
     Train { jobs: Vec<Job> },
     /// One batch of test samples. The answer is [`crate::backend::Scores`].
     Score { version: u32, seed: u64, samples: Batches },
+    /// As `Score`, after the user's hook has made the model a client's own from its `state`.
+    ScoreOwn { version: u32, seed: u64, samples: Batches, state: Packed<u8> },
     /// Samples of a client. The answer is [`Probed`].
     Probe { version: u32, seed: u64, samples: Batches },
 }
@@ -60,8 +82,10 @@ pub(super) struct Init<'a> {
     pub(super) tensors: Vec<Constant>,
 }
 
+/// The settings of a local step.
 #[derive(Serialize)]
-pub(super) struct Sgd {
+pub(super) struct StepSettings {
+    pub(super) optimizer: LocalOptimizer,
     pub(super) momentum: f64,
     pub(super) weight_decay: f64,
     pub(super) proximal_mu: f64,
@@ -79,6 +103,29 @@ pub(super) struct Job {
     /// For dropout and whatever else the user's code draws.
     pub(super) seed: u64,
     pub(super) samples: Batches,
+    /// SCAFFOLD's, as a flat model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) correction: Option<Packed<f32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) for_hook: Option<ForHook>,
+}
+
+/// What the user's hook is told of a launch.
+#[derive(Serialize)]
+pub(super) struct ForHook {
+    pub(super) number: u32,
+    pub(super) round: u32,
+    pub(super) state: Packed<u8>,
+    pub(super) message: Packed<u8>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Hooked {
+    pub(super) files: Vec<String>,
+    /// It can make a client's own model for an evaluation.
+    pub(super) personalizes: bool,
+    /// It asks for the steps of the config's optimiser.
+    pub(super) takes_step: bool,
 }
 
 /// `rows`, `batch` at a time: of `table`, or without one of the user's own `client`, or else of their test set.
@@ -187,6 +234,11 @@ pub(super) struct Outcome {
     /// The loss of each sample in turn.
     pub(super) losses: Packed<f32>,
     pub(super) update_norm: f64,
+    /// These two come from the user's hook.
+    #[serde(default)]
+    pub(super) state: Packed<u8>,
+    #[serde(default)]
+    pub(super) reply: Packed<u8>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]

@@ -1,8 +1,9 @@
-//! The back end for the user's own PyTorch model.
+//! The back end for the user's own PyTorch model, and for any model that the user's hook trains.
 //!
 //! The learner still decides every batch, works out every utility and orders every sum. Python workers do the
 //! arithmetic, and get the samples of a built-in source along with each request.
 
+mod build;
 mod crew;
 mod data;
 mod messages;
@@ -15,22 +16,20 @@ mod tests_with_torch;
 
 pub(crate) use own_data::gather;
 
-use crate::backend::{Backend, Scores, Trained};
-use crate::client::ClientConfig;
+use crate::backend::{Backend, Change, Course, Scores, Trained};
 use crate::local;
 use crate::settings::Settings;
+use build::Origin;
 use crew::{Crew, Hand};
 use data::{Data, blame};
-use fedclock_base::{Error, Purpose, Result, digest, stream};
+use fedclock_base::{Error, Invalid, Result, digest};
 use fedclock_data::probe_positions;
 use fedclock_protocol::{
     Description, EVALUATION_BATCH, Findings, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Measured, Order, Packed,
-    Questions, SumTree, Summary,
+    Questions, SumTree, Summary, TensorInfo,
 };
-use fedclock_python::Hook;
-use messages::{Built, Described, Examined, Format, Init, Outcome, Probed, Request, Sgd, Summed};
+use messages::{Described, Examined, ForHook, Hooked, Outcome, Probed, Request, Summed};
 use own_data::record_files;
-use rand::Rng as _;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -48,31 +47,30 @@ pub(crate) struct Learner {
     findings: Findings,
     /// The part of the description that does not come from the data.
     model: Description,
+    /// The user's hook for local training, if there is one.
+    client_hook: Option<Hooked>,
 }
 
 impl Learner {
-    pub(crate) fn start(settings: Settings, hook: &Hook, workers: usize, gpu: Option<usize>) -> Result<Self> {
-        let mut inputs = vec![hook.input()?];
-        let init = settings.model.stored_tensors(&mut inputs)?.map(|(path, tensors)| Init { path, tensors });
+    pub(crate) fn start(settings: Settings, workers: usize, gpu: Option<usize>) -> Result<Self> {
+        let mut inputs = Vec::new();
+        let origin = Origin::of(&settings, &mut inputs)?;
+        let client_hook = settings.client.hook()?;
+        // A missing file is reported before the data is loaded.
+        client_hook.iter().try_for_each(|hook| hook.input().map(drop))?;
         let mut crew = Crew::start(&settings.python, workers)?;
         let data = Data::load(&mut crew, &settings, &mut inputs)?;
         let work = settings.local_work(data.sizes())?.samples;
         data.check_batches(&mut crew, &settings.client, &work)?;
-        let ClientConfig { momentum, weight_decay, proximal_mu, clip_norm, .. } = settings.client;
-        let build = Request::Build {
-            hook,
-            seed: stream(settings.seed, Purpose::InitialWeights, [0, 0]).next_u64(),
-            gpu,
-            format: if let Data::BuiltIn(data) = &data { Some(Format::of(data)) } else { None },
-            init,
-            sgd: Sgd { momentum, weight_decay, proximal_mu, clip_norm },
-        };
-        let built: Built = crew.ask_all(hook, &build)?;
+        let (hook, built) = origin.build(&mut crew, &settings, &data, gpu, &mut inputs)?;
         let examined: Examined = data.on_test_rows("trying the model on", &data.survey_rows(), |rows| {
             let trial = data.test_batches(vec![rows[0]; 2]);
-            crew.ask_all(hook, &Request::Examine { trial, survey: data.test_batches(rows.to_vec()) })
+            crew.ask_all(&hook, &Request::Examine { trial, survey: data.test_batches(rows.to_vec()) })
         })?;
         record_files(&examined.files, &mut inputs)?;
+        let client_hook: Option<Hooked> =
+            client_hook.map(|hook| crew.ask_all(&hook, &Request::Hook { hook: &hook })).transpose()?;
+        client_hook.iter().try_for_each(|hooked| record_files(&hooked.files, &mut inputs))?;
         built.warnings.iter().chain(&examined.warnings).for_each(|warning| tracing::warn!("{warning}"));
         let with_constants = settings.model.saves_constants();
         let constant_bytes = if with_constants { examined.constant_bytes } else { 0 };
@@ -91,7 +89,24 @@ impl Learner {
             test_samples: test_samples as u32,
             constant_bytes: constant_bytes as u32,
         };
-        let findings = settings.findings(data.unused(), examined.has_ranks);
+        let mut findings = settings.findings(data.unused(), examined.has_ranks, &examined.tensors)?;
+        findings.is_personal |= client_hook.as_ref().is_some_and(|hooked| hooked.personalizes);
+        if client_hook.as_ref().is_some_and(|hooked| !hooked.takes_step) {
+            let of_step = [
+                "client.optimizer",
+                "client.momentum",
+                "client.weight_decay",
+                "client.proximal_mu",
+                "client.clip_norm",
+            ];
+            findings.unused.add(&of_step, "the hook's train has no parameter `step`");
+        }
+        if findings.is_personal && data.test_client(0).is_none() {
+            let key = if findings.local_tensors.is_empty() { "client.python" } else { "client.local" };
+            let problem =
+                "gives each client a model of its own, so data.python must return the test set as a dict by client";
+            return Err(Invalid::new(key, problem).into());
+        }
         let Examined { tensors, metrics, is_language_model, .. } = examined;
         let model = Description {
             work: Packed(work),
@@ -103,7 +118,7 @@ impl Learner {
             inputs,
             ..Description::default()
         };
-        Ok(Self { crew, settings, data, summary, findings, model })
+        Ok(Self { crew, settings, data, summary, findings, model, client_hook })
     }
 
     /// Aligned blocks that shrink towards the end, so that the workers finish together.
@@ -142,6 +157,10 @@ impl Backend for Learner {
         Ok(findings)
     }
 
+    fn tensors(&self) -> &[TensorInfo] {
+        &self.model.tensors
+    }
+
     fn sizes(&self) -> &[u32] {
         self.data.sizes()
     }
@@ -157,50 +176,56 @@ impl Backend for Learner {
 
     fn train(&mut self, orders: &[Order]) -> Result<Trained> {
         let blocks = self.blocks(orders);
-        let Settings { seed, client: config, .. } = &self.settings;
-        let data = &self.data;
-        let spell_out = |Order { job, work, .. }: &Order| {
-            let size = data.sizes()[job.client as usize];
-            let positions = local::batch_order(*seed, job, size, work.samples() as usize);
-            messages::Job {
-                client: data.name(job.client),
-                size,
-                version: job.version,
-                weight: job.weight,
-                rate: config.rate(job.round),
-                seed: local::dropout_key(*seed, job),
-                samples: data.client_batches(job.client, positions, work.batch_size as usize),
-            }
-        };
-        let measure = |(order, outcome): (&Order, Option<Outcome>)| {
-            let Outcome { losses, update_norm } = outcome?;
-            let size = data.sizes()[order.job.client as usize];
-            let report = local::report(&losses, order.work.batch_size as usize, size as usize)?;
-            Some(Measured::new(report, update_norm))
-        };
+        let Self { settings, data, .. } = self;
         let tree = Mutex::new(SumTree::new(orders.len()));
         let results = self.crew.share(&blocks, |hand, block| {
             let own = &orders[block.clone()];
-            let Summed { sum, outcomes } = hand.call(&Request::Train { jobs: own.iter().map(spell_out).collect() })?;
+            let jobs = own.iter().map(|order| spell_out(order, settings, data)).collect();
+            let Summed { sum, outcomes } = hand.call(&Request::Train { jobs })?;
             let total = tree.lock().expect("another thread panicked").add_vector(block.clone(), sum.0);
-            Ok((total, own.iter().zip(outcomes).map(measure).collect::<Vec<_>>()))
+            let measured = own.iter().zip(outcomes).map(|(order, outcome)| measure(order, &outcome?, data));
+            Ok((total, measured.collect::<Vec<_>>()))
         })?;
         let (totals, measured): (Vec<_>, Vec<_>) = results.into_iter().unzip();
         let sum = totals.into_iter().flatten().next().expect("the last block completes the tree");
         Ok(Trained { sum, measured: measured.concat() })
     }
 
+    fn train_each(&mut self, orders: &[Order], course: &dyn Course) -> Result<()> {
+        let Self { settings, data, client_hook, .. } = self;
+        let places: Vec<usize> = (0..orders.len()).collect();
+        self.crew.share(&places, |hand, &place| {
+            let order = &orders[place];
+            let mut job = spell_out(&local::unweighted(order), settings, data);
+            job.correction = course.correction(place).map(Packed);
+            job.for_hook = client_hook.as_ref().map(|_| {
+                let (state, message) = course.for_hook(place);
+                ForHook { number: order.job.client, round: order.job.round, state, message }
+            });
+            let Summed { sum, mut outcomes } = hand.call(&Request::Train { jobs: vec![job] })?;
+            let change = outcomes.pop().flatten().and_then(|outcome| {
+                let measured = measure(order, &outcome, data)?;
+                Some(Change { own_state: outcome.state, reply: outcome.reply, ..Change::new(sum.0, measured) })
+            });
+            course.deliver(place, change);
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    fn evaluate_rows(&mut self, version: u32, rows: &[u32], own_state: &[u8]) -> Result<Scores> {
+        let personalizes = self.client_hook.as_ref().is_some_and(|hooked| hooked.personalizes);
+        let state = personalizes.then_some(own_state);
+        let batches: Vec<&[u32]> = rows.chunks(EVALUATION_BATCH).collect();
+        let parts = self.crew.share(&batches, |hand, rows| score(hand, &self.data, version, rows, state))?;
+        let mut all = Scores::default();
+        parts.into_iter().for_each(|part| all.append(part));
+        Ok(all)
+    }
+
     fn evaluate(&mut self, version: u32, samples: Range<usize>) -> Result<Scores> {
         let rows: Vec<u32> = samples.map(|row| row as u32).collect();
-        let batches: Vec<&[u32]> = rows.chunks(EVALUATION_BATCH).collect();
-        let parts = self.crew.share(&batches, |hand, rows| score(hand, &self.data, version, rows))?;
-        let mut all = Scores::default();
-        for Scores { losses, ranks, metrics } in parts {
-            all.losses.0.extend(losses.0);
-            all.ranks.0.extend(ranks.0);
-            all.metrics.0.extend(metrics.0);
-        }
-        Ok(all)
+        self.evaluate_rows(version, &rows, &[])
     }
 
     fn probe(&mut self, version: u32, clients: &[u32]) -> Result<Packed<f32>> {
@@ -216,11 +241,40 @@ impl Backend for Learner {
     }
 }
 
-/// Scores one batch of test samples.
-fn score(hand: &mut Hand, data: &Data, version: u32, rows: &[u32]) -> Result<Scores> {
+/// All that a worker needs to train an order in the plain way.
+fn spell_out(order: &Order, settings: &Settings, data: &Data) -> messages::Job {
+    let Order { job, work, .. } = order;
+    let size = data.sizes()[job.client as usize];
+    let positions = local::batch_order(settings.seed, job, size, work.samples() as usize);
+    messages::Job {
+        client: data.name(job.client),
+        size,
+        version: job.version,
+        weight: job.weight,
+        rate: settings.client.rate(job.round),
+        seed: local::dropout_key(settings.seed, job),
+        samples: data.client_batches(job.client, positions, work.batch_size as usize),
+        correction: None,
+        for_hook: None,
+    }
+}
+
+fn measure(order: &Order, outcome: &Outcome, data: &Data) -> Option<Measured> {
+    let size = data.sizes()[order.job.client as usize];
+    let report = local::report(&outcome.losses, order.work.batch_size as usize, size as usize)?;
+    Some(Measured::new(report, outcome.update_norm))
+}
+
+/// Scores one batch of test samples. With a client's `state`, the user's hook first makes the model that client's own.
+fn score(hand: &mut Hand, data: &Data, version: u32, rows: &[u32], state: Option<&[u8]>) -> Result<Scores> {
     data.on_test_rows("scoring", rows, |rows| {
         // The first row seeds whatever the user's code draws, so that every model is scored on the same samples.
-        hand.call(&Request::Score { version, seed: rows[0].into(), samples: data.test_batches(rows.to_vec()) })
+        let seed = rows[0].into();
+        let samples = data.test_batches(rows.to_vec());
+        match state {
+            Some(state) => hand.call(&Request::ScoreOwn { version, seed, samples, state: Packed(state.to_vec()) }),
+            None => hand.call(&Request::Score { version, seed, samples }),
+        }
     })
 }
 

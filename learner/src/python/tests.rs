@@ -24,8 +24,17 @@ fn the_recorded_requests_are_what_this_side_sends() {
     let (load, build) = (hook("data", "hooks.py:load", ""), hook("model", "hooks.py:build", "scale = 7"));
     let features = Features::Bytes(ndarray::array![[2, 4], [9, 9], [6, 8]]);
     let stored = Samples { features, labels: vec![0, 0, 1] };
-    let job =
-        |weight, rate, samples| Job { client: "b".into(), size: 2, version: 3, weight, rate, seed: u64::MAX, samples };
+    let job = |weight, rate, samples| Job {
+        client: "b".into(),
+        size: 2,
+        version: 3,
+        weight,
+        rate,
+        seed: u64::MAX,
+        samples,
+        correction: None,
+        for_hook: None,
+    };
     let (weight, twin) = (floats("weight", &[2], &[1.0, 2.0]), floats("twin", &[2], &[1.0, 2.0]));
     let tensors = vec![weight, twin, floats("scale", &[], &[2.0]), floats("last", &[], &[5.0])];
     let initial = Packed(vec![1.0, 2.0, 5.0]);
@@ -40,7 +49,13 @@ fn the_recorded_requests_are_what_this_side_sends() {
             gpu: None,
             format: Some(Format { shape: vec![2], classes: 2, is_text: false, scaling: vec![[0.5, 0.0]; 2] }),
             init: Some(Init { path: "init.safetensors".as_ref(), tensors }),
-            sgd: Sgd { momentum: 0.0, weight_decay: 0.0, proximal_mu: 0.0, clip_norm: None },
+            stepping: StepSettings {
+                optimizer: Default::default(),
+                momentum: 0.0,
+                weight_decay: 0.0,
+                proximal_mu: 0.0,
+                clip_norm: None,
+            },
         }),
         frame(&Request::Examine {
             trial: Batches::of(&stored, &[0, 0], 128),
@@ -108,7 +123,9 @@ fn the_recorded_replies_read_as_the_case_worked_by_hand() {
     // The loss is 2 × x[label] × weight[label], and `last` is the mean of the last batch. The first job sees (3, 4)
     // and then (1, 2), and adds 2 × (-0.5, -2, 1.5). The second sees (2, 0), and adds (-1, 0, 1). The third overflows.
     // The last value of each is the buffer's, which is no part of a norm.
-    let outcome = |losses: &[f32], update_norm| Some(Outcome { losses: Packed(losses.into()), update_norm });
+    let outcome = |losses: &[f32], update_norm| {
+        Some(Outcome { losses: Packed(losses.into()), update_norm, state: Packed(vec![]), reply: Packed(vec![]) })
+    };
     let outcomes = vec![outcome(&[-8.0, 2.0], 4.25f64.sqrt()), outcome(&[4.0], 1.0), None];
     assert_eq!(Summed { sum: Packed(vec![-2.0, -4.0, 4.0]), outcomes }, next(rest));
     // That loss does not reward the label's score, so the model has no ranks.

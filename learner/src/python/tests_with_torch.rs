@@ -74,8 +74,7 @@ impl User {
 /// A back end that has its initial model as version 0.
 fn start(settings: &str, workers: usize) -> Learner {
     let settings = Settings::parse(settings).unwrap();
-    let hook = settings.model.hook().unwrap().unwrap();
-    let mut learner = Learner::start(settings, &hook, workers, None).unwrap();
+    let mut learner = Learner::start(settings, workers, None).unwrap();
     learner.store(0, 0, learner.describe().weights.into()).unwrap();
     learner
 }

@@ -24,6 +24,8 @@ pub(super) struct VariantFigures {
     pub(super) bytes_sent: Option<f64>,
     /// How unevenly the updates were spread over the clients, from 0 to 1.
     pub(super) gini: Option<f64>,
+    /// The largest ε of any seed, since a mean would not hold for them all.
+    pub(super) epsilon: Option<f64>,
 }
 
 impl VariantFigures {
@@ -51,6 +53,7 @@ impl VariantFigures {
             wasted_s: mean_over_seeds(variant, |run| Some(run.activity.wasted_s)),
             bytes_sent: mean_over_seeds(variant, |run| Some(run.bytes_sent)),
             gini: mean_over_seeds(variant, |run| run.activity.gini),
+            epsilon: variant.seeds.iter().try_fold(0.0, |most, run| Some(run.as_ref()?.epsilon?.max(most))),
         }
     }
 
@@ -93,6 +96,7 @@ struct SummaryRow<'a> {
     failed: usize,
     target: Option<f64>,
     final_loss: Option<f64>,
+    epsilon: Option<f64>,
 }
 
 /// The content of `summary.csv`.
@@ -118,6 +122,7 @@ pub(super) fn to_csv(variants: &[VariantFigures], target: Option<f64>) -> csv::R
             failed: figures.failed,
             target,
             final_loss: figures.final_loss,
+            epsilon: figures.epsilon,
         })?;
     }
     table.into_inner().map_err(|failure| failure.into_error().into())

@@ -12,6 +12,8 @@ pub(super) struct Run {
     pub(super) activity: Activity,
     /// The simulated traffic to and from the clients.
     pub(super) bytes_sent: f64,
+    /// The privacy that it spent, if it added noise.
+    pub(super) epsilon: Option<f64>,
     /// The version of the fedclock that finished it.
     pub(super) version: String,
 }
@@ -25,6 +27,7 @@ impl Run {
             evaluations: Evaluations(History::read(dir)?.evaluations().collect()),
             bytes_sent: activity.bytes_sent(record.model_kbit),
             activity,
+            epsilon: record.epsilon,
             version: record.version().unwrap_or_default().to_owned(),
         })
     }

@@ -31,6 +31,11 @@ pub(super) fn table(runs: &Runs, variants: &[VariantFigures]) -> Vec<Vec<String>
     } else {
         columns.push(Column::new("final top-1", |variant| number(variant.final_top_1, 1.0, 2)));
     }
+    if variants.iter().any(|variant| variant.epsilon.is_some()) {
+        // Rounding must not claim more than holds.
+        let rounded_up = |epsilon: f64| (epsilon * 100.0).ceil() / 100.0;
+        columns.push(Column::new("ε", move |variant| number(variant.epsilon.map(rounded_up), 1.0, 2)));
+    }
     columns.extend(cost_columns(variants));
 
     let mut rows = vec![columns.iter().map(|column| column.heading.clone()).collect()];

@@ -50,6 +50,7 @@ pub(super) struct Heard {
     duration: f64,
     steps: u32,
     batch_size: u32,
+    keep: Option<f64>,
     update_norm: Option<f64>,
     download_s: Option<f64>,
     compute_s: Option<f64>,
@@ -77,6 +78,7 @@ pub(super) struct Pick {
     pub(super) steps: Option<u32>,
     pub(super) batch_size: Option<u32>,
     pub(super) weight: Option<f64>,
+    pub(super) keep: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +141,7 @@ impl Heard {
             duration: feedback.duration().seconds(),
             steps: feedback.steps,
             batch_size: feedback.batch_size,
+            keep: feedback.keep,
             update_norm: feedback.update_norm,
             download_s: feedback.phases.map(|phases| phases.download.seconds()),
             compute_s: feedback.phases.map(|phases| phases.compute.seconds()),
@@ -184,7 +187,7 @@ mod tests {
             rest = &rest[4..];
             rmp_serde::from_read::<_, Selected>(&mut rest).ok().map(|selected| selected.picks)
         };
-        let usual = |client| Pick { client, steps: None, batch_size: None, weight: None };
+        let usual = |client| Pick { client, steps: None, batch_size: None, weight: None, keep: None };
         let expected = [None, Some(vec![usual(2)]), None, None, Some(vec![usual(0), usual(2)])];
         assert_eq!([next(), next(), next(), next(), next()], expected);
     }

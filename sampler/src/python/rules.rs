@@ -18,7 +18,7 @@ impl Rules {
         plan.deadline = selected.deadline_s.map(VirtualTime::from_seconds);
         plan.wait_for = selected.wait_for;
         let mut picked = BTreeSet::new();
-        for Pick { client: pick, steps, batch_size, weight } in selected.picks {
+        for Pick { client: pick, steps, batch_size, weight, keep } in selected.picks {
             let Some(client) = usize::try_from(pick).ok().filter(|&client| client < self.eligible.len()) else {
                 let last = self.eligible.len() - 1;
                 return Err(refuse(format!("returned client {pick}, which is unknown: clients run from 0 to {last}")));
@@ -30,7 +30,7 @@ impl Rules {
             } else if !picked.insert(ClientId(client as u32)) {
                 " twice; a repeated client is not allowed"
             } else {
-                plan.assignments.push(Assignment { client: ClientId(client as u32), steps, batch_size, weight });
+                plan.assignments.push(Assignment { client: ClientId(client as u32), steps, batch_size, weight, keep });
                 continue;
             };
             let name = self.names.get(client).filter(|&name| *name != client.to_string());
@@ -55,7 +55,8 @@ mod tests {
     use super::*;
 
     fn list_of(clients: &[i64]) -> Selected {
-        let picks = clients.iter().map(|&client| Pick { client, steps: None, batch_size: None, weight: None });
+        let picks =
+            clients.iter().map(|&client| Pick { client, steps: None, batch_size: None, weight: None, keep: None });
         Selected { picks: picks.collect(), is_plan: false, deadline_s: None, wait_for: None }
     }
 

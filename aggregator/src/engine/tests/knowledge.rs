@@ -32,8 +32,8 @@ fn being_pruned_early_never_makes_a_client_look_faster() {
         [feedback]
     };
     let mut observations = Observations::default();
-    observations.learn(&ended(0, Outcome::Aggregated, 9.0), &clients);
-    observations.learn(&ended(1, Outcome::Pruned, 4.0), &clients);
+    observations.learn(&ended(0, Outcome::Aggregated, 9.0), &clients, &Default::default());
+    observations.learn(&ended(1, Outcome::Pruned, 4.0), &clients, &Default::default());
     assert_eq!(observations.estimates(&clients)[1].duration, seconds(9.0));
 }
 

@@ -51,9 +51,12 @@ pub(crate) fn engine_of(experiment: &Experiment, clients: &[TestClient], availab
     let description = Description {
         sizes: clients.iter().map(|client| client.size).collect(),
         work: clients.iter().map(|client| client.work).collect(),
+        tensors: vec![fedclock_protocol::TensorInfo { shape: vec![1000], ..Default::default() }],
         ..Description::default()
     };
-    Engine::new(experiment, World::new(experiment, &description, fleet, Some(80))?, availability.into())
+    let mut findings = fedclock_protocol::Findings::default();
+    findings.batch_limit = Some(80);
+    Engine::new(experiment, World::new(experiment, &description, &findings, fleet)?, availability.into())
 }
 
 /// Client `i` takes `durations[i]` seconds, holds 10 × (i + 1) samples and processes all of them.

@@ -2,7 +2,7 @@
 //! kernel's signature and each access against its buffer, and poisons memory before it is written.
 #![allow(unsafe_code)]
 
-use super::device::{Arg, Device, out_of_memory};
+use super::device::{Arg, Device, SOURCE, out_of_memory};
 use super::network::DeviceTask;
 use fedclock_base::{Error, Result};
 use libloading::Library;
@@ -11,6 +11,10 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::LazyLock;
+
+/// A test's learner that asks for the GPU of this number gets the host.
+pub(super) const INDEX: usize = usize::MAX;
 
 type Launch = unsafe extern "C" fn(*const c_char, u32, u32, *const *const c_void) -> *const c_char;
 
@@ -27,6 +31,19 @@ pub(super) struct Host {
 
 impl Host {
     pub(super) fn compile(source: &str) -> Rc<Self> {
+        static REAL_KERNELS: LazyLock<Vec<u8>> = LazyLock::new(|| Host::library_of(SOURCE));
+        let folder = tempfile::tempdir().unwrap();
+        let library = folder.path().join("kernels.so");
+        std::fs::write(&library, if source == SOURCE { REAL_KERNELS.clone() } else { Self::library_of(source) })
+            .unwrap();
+        // SAFETY: the library was just built from this crate's own sources.
+        let library = unsafe { Library::new(&library) }.unwrap();
+        let (allocations, launched) = Default::default();
+        Rc::new(Self { library, memory: Cell::new(1 << 32), allocations, launched, _folder: folder })
+    }
+
+    /// The bytes of a shared library with these kernels.
+    fn library_of(source: &str) -> Vec<u8> {
         let folder = tempfile::tempdir().unwrap();
         let (unit, library) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
         std::fs::write(&unit, [include_str!("cuda.h"), source, include_str!("runtime.h")].concat()).unwrap();
@@ -43,10 +60,7 @@ impl Host {
         ]);
         let output = compiler.arg(&unit).arg("-o").arg(&library).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        // SAFETY: the library was just built from this crate's own sources.
-        let library = unsafe { Library::new(&library) }.unwrap();
-        let (allocations, launched) = Default::default();
-        Rc::new(Self { library, memory: Cell::new(1 << 32), allocations, launched, _folder: folder })
+        std::fs::read(library).unwrap()
     }
 
     /// # Safety

@@ -108,7 +108,8 @@ struct Kernel {
 static const std::map<std::string, Kernel> kernels = {
     ENTRY(product_64x64), ENTRY(product_32x128), ENTRY(product_16x256), ENTRY(product_32x32), ENTRY(product_16x64),
     ENTRY(load_bytes), ENTRY(load_floats), ENTRY(frame), ENTRY(relu), ENTRY(dropout), ENTRY(pool), ENTRY(unpool),
-    ENTRY(score), ENTRY(begin), ENTRY(clip), ENTRY(sgd), ENTRY(finish), ENTRY(sum_deltas), ENTRY(add),
+    ENTRY(score), ENTRY(begin), ENTRY(clip), ENTRY(sgd), ENTRY(adam), ENTRY(correct), ENTRY(finish), ENTRY(sum_deltas),
+    ENTRY(add),
 };
 
 extern "C" std::uint64_t host_allocate(std::size_t bytes) {

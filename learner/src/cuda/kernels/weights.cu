@@ -44,6 +44,33 @@ KERNEL sgd(Buffer<const Task> tasks, int step, Buffer<const float> versions, Buf
     }
 }
 
+// PyTorch's Adam or AdamW with the FedProx term. `coupled` is Adam's weight decay, and `decoupled` is AdamW's. Each
+// moment moves by its `take` towards the gradient or its square, and is divided by its `bias`.
+KERNEL adam(Buffer<const Task> tasks, int step, Buffer<const float> versions, Buffer<const float> gradients,
+            Buffer<const float> factors, Buffer<float> firsts, Buffer<float> seconds, Buffer<float> weights, int len,
+            float coupled, float decoupled, float mu, float first_take, float second_take, float first_bias,
+            float second_bias, float epsilon) {
+    if (batch_in(tasks, step) == 0) return;
+    const float rate = tasks[blockIdx.y].rate;
+    FOR_EACH(i, len) {
+        const float w = own(weights, len)[i];
+        const float g = factors[blockIdx.y] * own(gradients, len)[i] + coupled * w + mu * (w - start_of(tasks, versions, len)[i]);
+        float first = step == 0 ? 0.0f : own(firsts, len)[i];
+        float second = step == 0 ? 0.0f : own(seconds, len)[i];
+        first += first_take * (g - first);
+        second += second_take * (g * g - second);
+        own(firsts, len)[i] = first;
+        own(seconds, len)[i] = second;
+        own(weights, len)[i] = w * (1.0f - rate * decoupled) - rate / first_bias * first / (sqrtf(second) / second_bias + epsilon);
+    }
+}
+
+// SCAFFOLD's correction after a step.
+KERNEL correct(Buffer<const Task> tasks, int step, Buffer<const float> corrections, Buffer<float> weights, int len) {
+    if (batch_in(tasks, step) == 0) return;
+    FOR_EACH(i, len) own(weights, len)[i] -= tasks[blockIdx.y].rate * own(corrections, len)[i];
+}
+
 // Turns weights into weighted deltas. Threads that find one not finite all write the same flag. Each block also sums the
 // squares of its part of the unweighted delta, as doubles, which no square of a float overflows.
 KERNEL finish(Buffer<const Task> tasks, Buffer<const float> versions, Buffer<float> weights, int len,
