@@ -201,13 +201,46 @@ fn any_sample_mode_but_oort_is_random() {
 }
 
 #[test]
-fn a_job_that_trains_with_adam_says_so() {
+fn a_pyramid_job_gets_its_policy_and_its_own_defaults() {
+    let both = "sample_mode: oort, enable_dropout: True, enable_adapt_local_epoch: True, model: lenet";
+    let config = import(&Sandbox::new(), format!("job_conf: [{both}]"));
+    assert_settings(
+        &config,
+        "sampler = { policy = 'pyramid', pyramid = { least_dropped = 0.1, most_dropped = 0.6, fill = 1 } }
+        client.steps = 10\nround.overcommit = 1.3\neval.every = 50\nprofiles.model_kbit = 163840",
+    );
+    for (low, high) in [(0.7, 0.9), (0.01, 0.05)] {
+        job_of("oort", &format!("sample_mode: oort, enable_dropout: True, dropout_low: {low}, dropout_high: {high}"))
+            .has(&format!("sampler.pyramid = {{ least_dropped = {low}, most_dropped = {high}, fill = 0 }}"))
+            .lacks("profiles.clock_factor");
+    }
+    job_of("oort", "sample_mode: oort, enable_adapt_local_epoch: True, adaptive_epoch_beta: 0.7")
+        .has("sampler.pyramid = { least_dropped = 0, most_dropped = 0, fill = 0.7 }");
+    job_of("oort", "enable_dropout: True").has("sampler.policy = 'random'").says("enable_dropout is not carried over");
+}
+
+#[test]
+fn fedscales_examples_of_privacy_and_poisoning_are_carried_over() {
+    let job = |executor: &str, keys: &str| {
+        import_with(&Sandbox::new(), format!("executor_entry: {executor}\njob_conf: [{keys}]"), "", &[])
+    };
+    let private = "num_participants: 25, noise_factor: 0.2, clip_threshold: 2";
+    job("../../examples/differential_privacy/customized_executor.py", private)
+        .has("privacy = { clip = 2, noise_multiplier = 1, delta = 1e-4 }")
+        .never_says("code of its own");
+    job("execution/executor.py", private).lacks("privacy");
+    job("../examples/poisoning_setting/customized_executor.py", "malicious_factor: 4")
+        .has("data.flipped_clients = 0.25");
+}
+
+#[test]
+fn a_language_task_trains_with_adam() {
     for task in ["nlp", "text_clf"] {
         let job = job_of("oort", &format!("task: {task}, weight_decay: 0.2"));
-        job.says("train with AdamW,").has("client.weight_decay = 5e-4").lacks("client.momentum");
+        job.has("client = { optimizer = 'adamw', weight_decay = 5e-4 }").lacks("client.momentum");
     }
-    job_of("fedscale", "task: nlp").says("train with Adam,").has("client.weight_decay = 0").lacks("client.momentum");
-    job_of("refl", "task: nlp, weight_decay: 0.2").says("train with AdamW,").has("client.weight_decay = 0.2");
+    job_of("fedscale", "task: nlp").has("client = { optimizer = 'adam', weight_decay = 0 }").lacks("client.momentum");
+    job_of("refl", "task: nlp, weight_decay: 0.2").has("client = { optimizer = 'adamw', weight_decay = 0.2 }");
     job_of("fedscale", "task: text_clf, weight_decay: 0.2")
         .never_says("Adam")
         .has("client = { momentum = 0.9, weight_decay = 5e-4 }");

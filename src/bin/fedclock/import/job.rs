@@ -75,6 +75,11 @@ impl Job {
         self.entry(key).is_some()
     }
 
+    /// Whether it is for PyramidFL, which is a fork of Oort with a few more keys and some other defaults.
+    pub(super) fn is_for_pyramid(&self) -> bool {
+        ["enable_dropout", "enable_adapt_local_epoch"].iter().any(|key| self.has(key))
+    }
+
     /// The value as it stands in the file, unless it is empty or `None`. Looking at it does not carry it over.
     pub(super) fn written(&self, key: &str) -> Option<&str> {
         self.entry(key)?.text().ok().filter(|text| !is_blank(text))

@@ -143,6 +143,7 @@ fn why_unasked(key: &str, system: System) -> Option<&'static str> {
         ("model_zoo", _) => "your own function builds the model",
         ("save_checkpoint" | "dump_epoch", _) => "a run always saves its model",
         ("exploration_alpha", _) | ("loss_decay", FedScale) => "it changes only what is logged",
+        ("dropout_low" | "dropout_high" | "adaptive_epoch_beta", Oort) => "the job's policy is not PyramidFL's",
         ("score_mode", Oort) => "Oort always scores clients by their loss",
         ("malicious_factor" | "noise_factor" | "clip_threshold" | "target_delta", FedScale | Refl) => {
             "the usual executor does not read it"

@@ -53,6 +53,9 @@ impl System {
         if ONLY_IN_REFL.iter().any(|key| job.has(key)) {
             return Self::Refl;
         }
+        if job.is_for_pyramid() {
+            return Self::Oort;
+        }
         // Early FedScale has many of Oort's keys, but Oort never names its entry points.
         if job.beside("executor_entry").or(job.beside("aggregator_entry")).is_some() {
             return Self::FedScale;

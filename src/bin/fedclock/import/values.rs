@@ -8,6 +8,16 @@ use super::job::{Fate, is_blank};
 use super::system::{Synonyms, System};
 use super::variables::{self, Filled};
 
+/// The defaults in PyramidFL's `argParser.py` that are not Oort's.
+const PYRAMID_DEFAULTS: [(&str, f64); 6] = [
+    ("upload_epoch", 10.0),
+    ("overcommit", 1.3),
+    ("eval_interval", 50.0),
+    ("dropout_low", 0.1),
+    ("dropout_high", 0.6),
+    ("adaptive_epoch_beta", 1.0),
+];
+
 impl Draft {
     /// The job's key for a setting. The system's own name comes first, but forks and early releases use the others.
     pub(super) fn key(&mut self, setting: &Synonyms) -> &'static str {
@@ -107,8 +117,12 @@ impl Draft {
     /// Writes a number that comes from the job's `key`, or else the system's default, and returns the one that holds.
     pub(super) fn set_or(&mut self, setting: &str, number: Option<f64>, key: &str, default: f64) -> f64 {
         number.and_then(|number| self.set(setting, number, key)).unwrap_or_else(|| {
+            let (default, owner) = match PYRAMID_DEFAULTS.iter().find(|(own_key, _)| *own_key == key) {
+                Some(&(_, own_default)) if self.job.is_for_pyramid() => (own_default, "PyramidFL".to_owned()),
+                _ => (default, self.system.to_string()),
+            };
             // A default is refused only if it contradicts one of the job's values, which then stands alone.
-            let _ = self.write_number(setting, default, &format!("{}'s default", self.system));
+            let _ = self.write_number(setting, default, &format!("{owner}'s default"));
             default
         })
     }

@@ -27,11 +27,11 @@ fn optimizer(draft: &mut Draft, has_one_step: bool) {
     }
     match (system, &*task) {
         (System::Oort, "nlp" | "text_clf") => {
-            ask_about_adam(draft, "AdamW", &task);
+            adam(draft, "adamw", &task);
             draft.write_fixed("weight_decay", 5e-4);
         }
         (System::FedScale | System::Refl, "nlp") => {
-            ask_about_adam(draft, if system == System::Refl { "AdamW" } else { "Adam" }, &task);
+            adam(draft, if system == System::Refl { "adamw" } else { "adam" }, &task);
             draft.carry("weight_decay", "weight_decay", 0);
         }
         (System::FedScale | System::Refl, "detection") => draft.ask(&format!(
@@ -53,13 +53,13 @@ fn optimizer(draft: &mut Draft, has_one_step: bool) {
     }
 }
 
-fn ask_about_adam(draft: &mut Draft, optimizer: &str, task: &str) {
-    let system = draft.system;
-    draft.leave("adam_epsilon", "fedclock's clients have only SGD");
-    draft.ask(&format!(
-        "for the task {task}, {system}'s clients train with {optimizer}, and fedclock's have only SGD. The learning \
-         rate was chosen for {optimizer}, so tune it anew, and do not expect {system}'s curve."
-    ));
+fn adam(draft: &mut Draft, optimizer: &str, task: &str) {
+    draft.write("optimizer", optimizer, &format!("task {task}"));
+    if draft.number("adam_epsilon").is_some_and(|epsilon| epsilon != 1e-8) {
+        draft.leave("adam_epsilon", "here it is always 1e-8");
+        draft.differs("the job's adam_epsilon is not carried over. Here it is PyTorch's 1e-8.");
+    }
+    draft.differs("the job applies no weight decay to biases and layer norms. Here any decay applies to all.");
 }
 
 /// In Oort only `proxy_avg` turns FedProx on, whatever the comments in its job files say of `gradient_policy`.

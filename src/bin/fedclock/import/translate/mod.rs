@@ -6,6 +6,7 @@
 
 mod client;
 mod data;
+mod example;
 mod profiles;
 mod round;
 mod sampler;
@@ -13,25 +14,35 @@ mod server;
 
 use super::draft::Draft;
 use super::system::{ROUNDS, System};
+use example::Example;
 
 pub(super) fn translate(draft: &mut Draft) {
-    top_level(draft);
+    let example = Example::of(draft);
+    top_level(draft, example);
     let model = draft.word("model").unwrap_or("shufflenet_v2_x2_0".into());
     let policy = server::GradientPolicy::read(draft);
     let has_images = data::translate(draft, &model);
+    if example == Some(Example::Poisoning) {
+        example::poisoning(draft);
+    }
     translate_model(draft, &model, has_images);
     client::translate(draft, policy);
     round::translate(draft);
     sampler::translate(draft);
-    server::translate(draft, policy);
+    server::translate(draft, policy, example);
+    if example == Some(Example::Privacy) {
+        example::privacy(draft);
+    }
     profiles::translate(draft, &model);
     draft.table("eval");
     draft.carry("every", "eval_interval", 5);
 }
 
-fn top_level(draft: &mut Draft) {
+fn top_level(draft: &mut Draft, example: Option<Example>) {
     let system = draft.system;
-    ask_about_own_code(draft, "executor_entry", &["executor.py", "async_executor.py"]);
+    if example.is_none() {
+        ask_about_own_code(draft, "executor_entry", &["executor.py", "async_executor.py"]);
+    }
     ask_about_own_code(draft, "aggregator_entry", &["aggregator.py", "async_aggregator.py"]);
     if let Some(name) = draft.word("job_name") {
         draft.write("name", name, "job_name");

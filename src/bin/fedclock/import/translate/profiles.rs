@@ -13,7 +13,9 @@ pub(super) fn translate(draft: &mut Draft, model: &str) {
     capacity(draft);
     availability(draft);
     draft.write("formula", system.pick("oort", "fedscale"), &format!("{system}'s time of a client"));
-    if system == System::Oort {
+    if draft.job.is_for_pyramid() {
+        stretched_size(draft, model);
+    } else if system == System::Oort {
         clock_factor(draft, model);
         draft.carry("model_kbit", "model_size", 65_536);
     } else {
@@ -56,12 +58,23 @@ fn availability(draft: &mut Draft) {
 }
 
 fn clock_factor(draft: &mut Draft, model: &str) {
-    let mut stretch = 1.0;
-    if let Some((family, time)) = MODEL_TIMES.into_iter().find(|(family, _)| model.contains(family)) {
-        stretch = time / MOBILENET_TIME;
-        draft.comment(&format!("This includes the {stretch:.2} that Oort multiplies it by for {family}."));
-    }
+    let stretch = stretch_for(draft, model);
     let stretched = |factor: f64| if stretch == 1.0 { factor } else { (factor * stretch * 1e6).round() / 1e6 };
     let factor = draft.number("clock_factor").map(stretched);
     draft.set_or("clock_factor", factor, "clock_factor", stretched(2.5));
+}
+
+/// PyramidFL multiplies only the model's size by its `clock_factor`, and leaves the compute time alone.
+fn stretched_size(draft: &mut Draft, model: &str) {
+    let factor = stretch_for(draft, model) * draft.number("clock_factor").unwrap_or(2.5);
+    let size = draft.number("model_size").unwrap_or(65_536.0);
+    draft.set("model_kbit", (size * factor).round(), "model_size times clock_factor");
+}
+
+/// What Oort multiplies its `clock_factor` by for this model.
+fn stretch_for(draft: &mut Draft, model: &str) -> f64 {
+    let Some((family, time)) = MODEL_TIMES.into_iter().find(|(family, _)| model.contains(family)) else { return 1.0 };
+    let stretch = time / MOBILENET_TIME;
+    draft.comment(&format!("This includes the {stretch:.2} that Oort multiplies it by for {family}."));
+    stretch
 }

@@ -7,7 +7,10 @@ pub(super) fn translate(draft: &mut Draft) {
     draft.table("sampler");
     let is_oort = is_oort(draft);
     let prefers_leavers = draft.system == System::Refl && draft.number("avail_priority").is_some_and(|on| on >= 1.0);
-    if is_oort {
+    let pyramid = Pyramid::read(draft, is_oort);
+    if pyramid.is_on() {
+        draft.write("policy", "pyramid", "sample_mode, with PyramidFL's switches");
+    } else if is_oort {
         if prefers_leavers {
             draft.differs(
                 "with avail_priority, REFL gives Oort the clients that will soon go offline. Here it has all.",
@@ -31,6 +34,63 @@ pub(super) fn translate(draft: &mut Draft) {
         }
     }
     oort(draft);
+    if pyramid.is_on() {
+        pyramid.translate(draft);
+    }
+}
+
+/// What a job turns on of the two things that PyramidFL adds to Oort.
+struct Pyramid {
+    drops: bool,
+    adds_steps: bool,
+}
+
+impl Pyramid {
+    fn read(draft: &mut Draft, is_oort: bool) -> Self {
+        let mut is_on = |key: &str| {
+            let is_on = draft.switch(key) == Some(true);
+            if is_on && !is_oort {
+                draft.leave(key, "the job does not sample with Oort");
+                draft.differs(&format!(
+                    "{key} is not carried over, since the policy `pyramid` always picks as Oort does."
+                ));
+            }
+            is_on && is_oort
+        };
+        Self { drops: is_on("enable_dropout"), adds_steps: is_on("enable_adapt_local_epoch") }
+    }
+
+    fn is_on(&self) -> bool {
+        self.drops || self.adds_steps
+    }
+
+    fn translate(&self, draft: &mut Draft) {
+        draft.table("sampler.pyramid");
+        if self.drops {
+            draft.differs(
+                "PyramidFL's uploads shrink by the share that is dropped. Here the indices of the rest count too.",
+            );
+            // Each of the two limits the other, so the one that leaves room for the other's default goes first.
+            let mut shares = [("most_dropped", "dropout_high", 0.6), ("least_dropped", "dropout_low", 0.1)];
+            if draft.number("dropout_high").is_some_and(|most| most < 0.1) {
+                shares.reverse();
+            }
+            for (setting, key, default) in shares {
+                draft.carry(setting, key, default);
+            }
+        } else {
+            for (setting, key) in [("least_dropped", "dropout_low"), ("most_dropped", "dropout_high")] {
+                draft.write(setting, 0, "enable_dropout is off");
+                draft.leave(key, "enable_dropout is off");
+            }
+        }
+        if self.adds_steps {
+            draft.carry("fill", "adaptive_epoch_beta", 1);
+        } else {
+            draft.write("fill", 0, "enable_adapt_local_epoch is off");
+            draft.leave("adaptive_epoch_beta", "enable_adapt_local_epoch is off");
+        }
+    }
 }
 
 /// Every `sample_mode` but exactly `oort` samples at random.

@@ -1,5 +1,6 @@
 //! The `[server]` tables, after each system's aggregator and its `yogi.py`.
 
+use super::example::Example;
 use crate::import::draft::Draft;
 use crate::import::system::System;
 
@@ -41,7 +42,7 @@ impl GradientPolicy {
     }
 }
 
-pub(super) fn translate(draft: &mut Draft, policy: GradientPolicy) {
+pub(super) fn translate(draft: &mut Draft, policy: GradientPolicy, example: Option<Example>) {
     let system = draft.system;
     draft.table("server");
     // REFL's Yogi takes its first step whole, as Oort's does.
@@ -50,7 +51,10 @@ pub(super) fn translate(draft: &mut Draft, policy: GradientPolicy) {
         System::FedScale => ("yogi", "server.yogi"),
     };
     draft.write("optimizer", if policy == GradientPolicy::Yogi { yogi } else { "avg" }, "gradient_policy");
-    weighting(draft);
+    // Clipped updates count alike anyway.
+    if example != Some(Example::Privacy) {
+        weighting(draft);
+    }
 
     draft.table(yogi_table);
     draft.carry("learning_rate", "yogi_eta", system.pick(5e-3, 3e-3));
