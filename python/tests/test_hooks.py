@@ -79,7 +79,7 @@ def test_a_plan_may_use_numpys_numbers_and_leave_out_any_key(tmp_path):
     work = "{np.int64(0): {'steps': np.floor(3.5), 'weight': np.float32(0.5)}, 1: None}"
     assert returning(tmp_path, f"Plan({work}, deadline_s=30, wait_for=np.int32(1))") == {
         "type": "selected",
-        "picks": [{"client": 0, "steps": 3, "batch_size": None, "weight": 0.5}, {"client": 1}],
+        "picks": [{"client": 0, "steps": 3, "batch_size": None, "weight": 0.5, "keep": None}, {"client": 1}],
         "is_plan": True,
         "deadline_s": 30.0,
         "wait_for": 1,

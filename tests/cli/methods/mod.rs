@@ -6,7 +6,7 @@ mod reference;
 mod state;
 
 use crate::Sandbox;
-use fedclock::{Aggregation, Config, Device, Options, Rule};
+use fedclock::{Aggregation, Assignment, Config, Device, Options, Plan, Request, Rng, Rule, Sampler};
 
 #[test]
 fn a_combination_that_cannot_work_is_refused_before_training() {
@@ -113,6 +113,36 @@ fn attackers_are_marked_and_a_robust_rule_holds_where_the_mean_fails() {
     assert!(mean + 25.0 < median, "{mean} against {median}");
     let marks: Vec<String> = sandbox.table("mean/clients.csv").iter().map(|row| row["attacker"].clone()).collect();
     assert_eq!(marks.iter().filter(|&mark| mark == "1").count(), 10, "{marks:?}");
+}
+
+/// Takes the first clients, and gives each this `keep` if there is one.
+struct Keeping(Option<f64>);
+
+impl Sampler for Keeping {
+    fn plan(&mut self, request: &Request, _: &mut Rng) -> Plan {
+        let first = request.available.iter().take(request.count).map(|&client| Assignment::new(client));
+        Plan::new(first.map(|assignment| self.0.map_or(assignment, |keep| assignment.with_keep(keep))))
+    }
+}
+
+#[test]
+fn a_plans_keep_does_what_the_configs_does() {
+    let sandbox = Sandbox::new();
+    let config = Config::load(sandbox.path("small.toml")).unwrap().set("sampler.noise", 0);
+    let run = |config: Config, keep, out| {
+        let options = Options::new().device(Device::Cpu).out(sandbox.path(out));
+        fedclock::run(&config.policy("first", move |_| Keeping(keep)), options)
+    };
+    run(config.clone(), Some(0.1), "planned").unwrap();
+    run(config.clone().set("compression.upload", "top-k"), None, "configured").unwrap();
+    assert!(sandbox.read("planned/model.safetensors") == sandbox.read("configured/model.safetensors"));
+    let [planned, configured] = ["planned", "configured"].map(|run| format!("{run}/participation.csv"));
+    assert_eq!(sandbox.column(&planned, "kbit_up"), sandbox.column(&configured, "kbit_up"));
+    let times = std::iter::zip(sandbox.column(&planned, "upload_s"), sandbox.column(&configured, "upload_s"));
+    assert!(times.map(|(planned, configured)| (planned - configured).abs()).all(|gap| gap < 1e-5));
+
+    let refusal = run(config.set("compression.upload", "quantize"), Some(0.1), "refused").unwrap_err().to_string();
+    assert!(refusal.contains("keep") && refusal.contains("client"), "{refusal}");
 }
 
 /// The mean, times the number of rounds that the rule has seen.
