@@ -148,6 +148,6 @@ fn an_impossible_python_plan_stops_the_run_and_names_the_client() {
             "policy.py",
             format!("class Planner:\n def select(self, round, count, available): return {{7: {work}}}"),
         );
-        sandbox.fails(&format!("run small.toml --set profiles={{}} {WITH_PLANNER}"), 2, message);
+        sandbox.fails(&format!("run small.toml --set profiles={{}} {WITH_PLANNER}"), 1, message);
     }
 }
