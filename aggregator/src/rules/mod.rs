@@ -14,6 +14,7 @@ pub(crate) use config::{Choice, KrumConfig, RuleConfig, Setting, TrimmedMeanConf
 
 use fedclock_base::{ClientId, Input, Result};
 use fedclock_protocol::TensorInfo;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 /// An aggregation rule.
@@ -114,6 +115,10 @@ impl std::fmt::Debug for OwnRule {
         f.debug_tuple("OwnRule").field(&self.name).finish()
     }
 }
+
+// Programs may pass an experiment to `catch_unwind`, and a closure would take these two traits from it.
+impl UnwindSafe for OwnRule {}
+impl RefUnwindSafe for OwnRule {}
 
 /// Σ factor × delta, added in double precision and in the order given.
 fn weighted_sum<'a>(terms: impl IntoIterator<Item = (f64, &'a [f32])>) -> Vec<f32> {
