@@ -27,7 +27,7 @@ pub struct Request<'a> {
     pub now: VirtualTime,
     /// How long the round before took.
     pub last_duration: VirtualTime,
-    /// The answer to [`Sampler::wants_losses`], in its order.
+    /// The answer to [`crate::Sampler::wants_losses`], in its order.
     pub losses: &'a [(ClientId, f64)],
     online_until: &'a [VirtualTime],
     transfers: Transfers,
