@@ -135,10 +135,15 @@ impl Experiment {
         unused
     }
 
+    /// Whether the policy may give a launch its own steps or `keep`.
+    pub(crate) fn policy_may_plan_work(&self) -> bool {
+        matches!(self.built_in_policy(), None | Some("pyramid"))
+    }
+
     /// What the learners call unused, less what matters once the policy gives a client more steps than the config.
     #[doc(hidden)]
     pub fn despite_plans(&self, mut unused: Unused) -> Unused {
-        if matches!(self.built_in_policy(), None | Some("pyramid")) {
+        if self.policy_may_plan_work() {
             unused.withdraw(&["client.momentum", "client.proximal_mu"], "client.steps is 1");
         }
         unused

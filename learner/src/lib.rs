@@ -16,10 +16,11 @@ mod local;
 mod model;
 mod options;
 mod settings;
-mod staged;
 
 // What a back end is given, and what it must do.
 mod backend;
+mod staged;
+mod threads;
 mod workload;
 
 // The back ends.

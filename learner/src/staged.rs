@@ -2,14 +2,14 @@
 
 use crate::backend::{Backend, Change, Course, Scores};
 use crate::client::ClientConfig;
+use crate::threads::{carry_up, lock};
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{
-    Added, Broadcast, ClientState, Delivered, Delivery, Measured, Order, Packed, StagedOrder, SumTree,
-    keep_freed_memory,
+    Broadcast, ClientState, Delivered, Delivery, Measured, Order, Packed, StagedOrder, SumTree, keep_freed_memory,
 };
 use fedclock_stages::{Algorithm, Layout, Origin, Stages, scale};
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 /// The states and replies of one block must fit in a frame, beside its updates.
@@ -164,10 +164,6 @@ impl Staging {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread panicked")
-}
-
 /// What is added up over a block's orders. One that is not asked for is empty.
 #[derive(Default)]
 struct Sums {
@@ -222,21 +218,14 @@ impl Block<'_> {
         Some((Delivery { measured, update: Packed(update), state, reply: change.reply }, sums))
     }
 
-    /// Carries an order's sums up the tree as far as they go. The additions are made outside its lock.
-    fn add(&self, place: usize, mut sums: Sums) {
-        let mut block = place..place + 1;
-        loop {
-            let added = lock(&self.tree).add(block, sums);
-            match added {
-                Added::Kept => return,
-                Added::Total(total) => return *lock(&self.total) = total,
-                Added::Pair { sums: [mut kept, other], parent } => {
-                    kept.updates.iter_mut().zip(other.updates).for_each(|(sum, other)| *sum += other);
-                    kept.controls.iter_mut().zip(other.controls).for_each(|(sum, other)| *sum += other);
-                    block = parent;
-                    sums = kept;
-                }
-            }
+    /// Adds an order's sums to those of the block.
+    fn add(&self, place: usize, sums: Sums) {
+        let add = |kept: &mut Sums, other: Sums| {
+            kept.updates.iter_mut().zip(other.updates).for_each(|(sum, other)| *sum += other);
+            kept.controls.iter_mut().zip(other.controls).for_each(|(sum, other)| *sum += other);
+        };
+        if let Some(total) = carry_up(&self.tree, place, sums, add) {
+            *lock(&self.total) = total;
         }
     }
 }

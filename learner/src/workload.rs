@@ -34,13 +34,18 @@ pub(crate) struct Workload {
     inputs: Vec<Input>,
 }
 
+/// The built-in model of `settings`, shaped for `data`.
+pub(crate) fn built_in_model(settings: &Settings, data: &Dataset) -> Result<Model> {
+    if data.is_text {
+        return Err(Error::Input("the data is text, which no built-in model reads; set model.python".into()));
+    }
+    Model::new(&settings.model, data.shape, data.classes)
+}
+
 impl Workload {
     /// Builds the model of `settings` for `data`. `inputs` are the files that the data came from.
     pub(crate) fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {
-        if data.is_text {
-            return Err(Error::Input("the data is text, which no built-in model reads; set model.python".into()));
-        }
-        let model = Model::new(&settings.model, data.shape, data.classes)?;
+        let model = built_in_model(&settings, &data)?;
         let initial = model.initial_weights(&settings.model, settings.seed, &mut inputs)?;
         let LocalWork { samples: work, largest_batch } = settings.local_work(&data.sizes)?;
         let activations = model.activations() * largest_batch;

@@ -73,7 +73,7 @@ impl Experiment {
     pub(crate) fn unused_by_method(&self) -> Unused {
         let mut unused = RuleConfig::unused_by_others(self.rule_name());
         if let Ok(stages) = self.stages() {
-            unused.merge(stages.unused(matches!(self.built_in_policy(), None | Some("pyramid"))));
+            unused.merge(stages.unused(self.policy_may_plan_work()));
         }
         if let Some(reason) = self.why_weights_are_ignored() {
             unused.add(&["server.weighting"], &reason);

@@ -15,17 +15,18 @@ mod worker;
 
 use crate::backend::{Change, Course, Trained, Trainer};
 use crate::local::unweighted;
+use crate::threads::{carry_up, lock};
 use crate::workload::Workload;
 use arrangement::Arrangement;
 use buffer::Buffer;
 use fedclock_base::Result;
 use fedclock_data::Samples;
-use fedclock_protocol::{Added, Order, SumTree};
+use fedclock_protocol::{Order, SumTree};
 use kernels::vectorized;
 use pulp::Simd;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use worker::{EVALUATION_BATCH, Worker};
 
 /// A trainer on the widest vectors that this processor has.
@@ -148,10 +149,6 @@ impl<S: Simd> CpuTrainer<S> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread panicked")
-}
-
 impl<S: Simd> Trainer for CpuTrainer<S> {
     fn device(&self) -> String {
         format!("cpu ({})", instructions(S::F32_LANES))
@@ -177,18 +174,12 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
             let start = &this.versions[&order.job.version];
             let mut sum = this.free_buffer();
             *measured = worker.train(&this.workload, order, start, None, &mut sum);
-            let mut block = place..place + 1;
-            loop {
-                let added = lock(&tree).add(block, sum);
-                match added {
-                    Added::Kept => return,
-                    Added::Pair { sums: [mut kept, other], parent } => {
-                        vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
-                        lock(&this.spare).push(other);
-                        (block, sum) = (parent, kept);
-                    }
-                    Added::Total(sum) => return *lock(&total) = this.flattened(sum),
-                }
+            let add = |kept: &mut Buffer, other: Buffer| {
+                vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
+                lock(&this.spare).push(other);
+            };
+            if let Some(whole) = carry_up(&tree, place, sum, add) {
+                *lock(&total) = this.flattened(whole);
             }
         });
         Ok(Trained { sum: std::mem::take(&mut lock(&total)), measured })

@@ -3,6 +3,7 @@
 use super::trainer::CudaTrainer;
 use crate::backend::{Change, Course, Trained, Trainer};
 use crate::cpu;
+use crate::threads::lock;
 use crate::workload::Workload;
 use fedclock_base::{Error, Result};
 use fedclock_data::Shape;
@@ -70,7 +71,7 @@ impl Course for Corrected<'_> {
 
     fn deliver(&self, place: usize, change: Option<Change>) {
         if let Some(change) = change {
-            self.deltas.lock().expect("another thread panicked")[place] = change.values;
+            lock(&self.deltas)[place] = change.values;
         }
     }
 }

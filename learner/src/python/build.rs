@@ -4,9 +4,9 @@ use super::crew::Crew;
 use super::data::Data;
 use super::messages::{Built, Format, Init, Request, StepSettings};
 use crate::client::ClientConfig;
-use crate::model::Model;
 use crate::settings::Settings;
-use fedclock_base::{Error, Input, Purpose, Result, stream};
+use crate::workload::built_in_model;
+use fedclock_base::{Input, Purpose, Result, stream};
 use fedclock_protocol::Packed;
 use fedclock_python::Hook;
 use rand::Rng as _;
@@ -51,12 +51,7 @@ impl<'a> Origin<'a> {
             }
             Self::Twin(hook) => {
                 let dataset = dataset.expect("the samples of a built-in model are gathered");
-                if dataset.is_text {
-                    return Err(Error::Input(
-                        "the data is text, which no built-in model reads; set model.python".into(),
-                    ));
-                }
-                let model = Model::new(&settings.model, dataset.shape, dataset.classes)?;
+                let model = built_in_model(settings, dataset)?;
                 let weights = Packed(model.initial_weights(&settings.model, settings.seed, inputs)?);
                 let layers = settings.model.layers(dataset.classes);
                 let request =

@@ -1,6 +1,7 @@
 //! The Python workers of one learner, as one machine. Each is a process with one thread.
 
 use super::messages::Request;
+use crate::threads::lock;
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{Packed, ToLearner};
 use fedclock_python::{Hook, PythonConfig, Role, Worker};
@@ -90,7 +91,7 @@ impl Crew {
             let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             for place in places.take_while(|&place| place < items.len() && !failed.load(Relaxed)) {
                 let result = work(&mut hand, &items[place]).inspect_err(|_| failed.store(true, Relaxed))?;
-                results.lock().expect("another thread panicked").insert(place, result);
+                lock(&results).insert(place, result);
             }
             Ok(())
         })?;

@@ -19,6 +19,7 @@ pub(crate) use own_data::gather;
 use crate::backend::{Backend, Change, Course, Scores, Trained};
 use crate::local;
 use crate::settings::Settings;
+use crate::threads::lock;
 use build::Origin;
 use crew::{Crew, Hand};
 use data::{Data, blame};
@@ -182,7 +183,7 @@ impl Backend for Learner {
             let own = &orders[block.clone()];
             let jobs = own.iter().map(|order| spell_out(order, settings, data)).collect();
             let Summed { sum, outcomes } = hand.call(&Request::Train { jobs })?;
-            let total = tree.lock().expect("another thread panicked").add_vector(block.clone(), sum.0);
+            let total = lock(&tree).add_vector(block.clone(), sum.0);
             let measured = own.iter().zip(outcomes).map(|(order, outcome)| measure(order, &outcome?, data));
             Ok((total, measured.collect::<Vec<_>>()))
         })?;
