@@ -3,7 +3,7 @@
 
 All cases share one data set and one set of starting weights. Each has a config, and what PyTorch and numpy make of it
 in float64: the final weights, and the loss of each round and of the last evaluation. Nothing here calls fedclock. The
-rules and the random draws follow docs/algorithms.md.
+rules and the random draws follow docs/methods.md and docs/algorithms.md.
 
     pip install torch numpy safetensors
     scripts/make_method_fixtures.py
