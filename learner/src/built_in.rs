@@ -58,7 +58,7 @@ impl Backend for BuiltIn {
             clients: self.workload.work.len() as u32,
             parameters: self.workload.model.parameters as u32,
             test_samples: self.workload.data.test.len() as u32,
-            constant_bytes: 0,
+            constant_bytes: self.workload.model.constants.iter().map(|constant| constant.bytes.len() as u32).sum(),
         }
     }
 

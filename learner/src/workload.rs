@@ -2,9 +2,9 @@
 
 use crate::client::ClientConfig;
 use crate::local::{self, Task};
-use crate::model::Model;
+use crate::model::{Format, Model};
 use crate::settings::{LocalWork, Settings};
-use fedclock_base::{Error, Input, Invalid, Purpose, Result, Rng, stream};
+use fedclock_base::{Input, Invalid, Purpose, Result, Rng, stream};
 use fedclock_data::{ClientRows, Dataset, Owners, Samples, Shape};
 use fedclock_protocol::{Description, Findings, Order, Packed, Questions};
 use rand::RngExt;
@@ -34,19 +34,22 @@ pub(crate) struct Workload {
     inputs: Vec<Input>,
 }
 
-/// The built-in model of `settings`, shaped for `data`.
-pub(crate) fn built_in_model(settings: &Settings, data: &Dataset) -> Result<Model> {
-    if data.is_text {
-        return Err(Error::Input("the data is text, which no built-in model reads; set model.python".into()));
-    }
-    Model::new(&settings.model, data.shape, data.classes)
-}
-
 impl Workload {
     /// Builds the model of `settings` for `data`. `inputs` are the files that the data came from.
     pub(crate) fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {
-        let model = built_in_model(&settings, &data)?;
+        let model = Model::new(&settings.model, Format::of(&data))?;
         let initial = model.initial_weights(&settings.model, settings.seed, &mut inputs)?;
+        Self::of_model(settings, data, model, initial, inputs)
+    }
+
+    /// The same for a model that is ready, with its `initial` weights.
+    pub(crate) fn of_model(
+        settings: Settings,
+        data: Dataset,
+        model: Model,
+        initial: Vec<f32>,
+        inputs: Vec<Input>,
+    ) -> Result<Self> {
         let LocalWork { samples: work, largest_batch } = settings.local_work(&data.sizes)?;
         let activations = model.activations() * largest_batch;
         if activations > MAX_BATCH_ACTIVATIONS {
@@ -99,7 +102,7 @@ impl Workload {
             findings.mean_labels = Packed(self.data.mean_labels()?);
         }
         if questions.forward_mflop {
-            findings.forward_mflop = Some(self.model.forward_flops() as f64 / 1e6);
+            findings.forward_mflop = Some(self.model.graph.forward_flops() as f64 / 1e6);
         }
         Ok(findings)
     }
@@ -109,9 +112,16 @@ impl Workload {
             work: Packed(self.work.clone()),
             tensors: self.model.tensors.clone(),
             weights: Packed(self.initial.clone()),
+            constants: self.model.constants.clone(),
+            is_language_model: self.data.is_text,
             inputs: self.inputs.clone(),
             ..describe_data(&self.data)
         }
+    }
+
+    /// The table that the rows of every [`Task`] refer to, unless each task brings samples of its own.
+    pub(crate) fn shared_samples(&self) -> Option<&Samples> {
+        self.data.stored_samples()
     }
 
     /// Works out everything about an order that does not depend on the back end.

@@ -73,7 +73,7 @@ pub(super) struct CudaTrainer {
 
 impl CudaTrainer {
     pub(super) fn new(device: Rc<dyn Device>, workload: Arc<Workload>) -> Result<Self> {
-        let train = workload.data.stored_samples().map(|samples| Table::of(&device, samples)).transpose()?;
+        let train = workload.shared_samples().map(|samples| Table::of(&device, samples)).transpose()?;
         let test = Table::of(&device, &workload.data.test)?;
         let room = usual_room(&workload);
         let cohort = Cohort::new(&device, &workload, Capacity { clients: 1, room, samples: 1 })?;

@@ -37,6 +37,28 @@ enum Preset {
     Mlp,
     Lenet,
     Cnn,
+    Resnet20,
+    Resnet18,
+    Mobile,
+    Lstm,
+}
+
+/// What a built-in model is made of.
+#[derive(Clone, Debug)]
+pub(crate) enum Architecture {
+    /// One layer after another, as in PyTorch's `nn.Sequential`.
+    Layers(Vec<LayerConfig>),
+    Network(Network),
+}
+
+/// The presets that are no plain list of layers.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Network {
+    Resnet20,
+    Resnet18,
+    Mobile,
+    Lstm,
 }
 
 /// A layer, with PyTorch's defaults. The empty braces make serde refuse unknown keys.
@@ -91,6 +113,10 @@ impl ModelConfig {
             (_, Preset::Mlp) => "mlp",
             (_, Preset::Lenet) => "lenet",
             (_, Preset::Cnn) => "cnn",
+            (_, Preset::Resnet20) => "resnet20",
+            (_, Preset::Resnet18) => "resnet18",
+            (_, Preset::Mobile) => "mobile",
+            (_, Preset::Lstm) => "lstm",
         }
     }
 
@@ -158,14 +184,18 @@ impl ModelConfig {
         Ok(())
     }
 
-    /// The layers; a preset ends in one output for each of `classes`.
-    pub(crate) fn layers(&self, classes: usize) -> Vec<LayerConfig> {
+    /// A preset ends in one output for each of `classes`.
+    pub(crate) fn architecture(&self, classes: usize) -> Architecture {
         let (relu, flatten) = (LayerConfig::Relu {}, LayerConfig::Flatten {});
         let pool = LayerConfig::MaxPool(PoolConfig { size: 2, stride: None, padding: 0 });
         let linear = |features| LayerConfig::Linear { features };
         let conv = |channels, padding| LayerConfig::Conv2d { channels, kernel: 5, stride: 1, padding };
         let mut body = match (&self.layers, self.preset.unwrap_or_default()) {
-            (Some(layers), _) => return layers.clone(),
+            (Some(layers), _) => return Architecture::Layers(layers.clone()),
+            (_, Preset::Resnet20) => return Architecture::Network(Network::Resnet20),
+            (_, Preset::Resnet18) => return Architecture::Network(Network::Resnet18),
+            (_, Preset::Mobile) => return Architecture::Network(Network::Mobile),
+            (_, Preset::Lstm) => return Architecture::Network(Network::Lstm),
             (_, Preset::Logistic) => vec![flatten],
             (_, Preset::Mlp) => vec![flatten, linear(200), relu, linear(200), relu],
             (_, Preset::Lenet) => {
@@ -174,6 +204,6 @@ impl ModelConfig {
             (_, Preset::Cnn) => vec![conv(32, 2), relu, pool, conv(64, 2), relu, pool, flatten, linear(512), relu],
         };
         body.push(linear(classes));
-        body
+        Architecture::Layers(body)
     }
 }

@@ -7,11 +7,35 @@ use fedclock_formats::names::bracketed;
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use half::{bf16, f16};
 use rand::RngExt;
+use rand_distr::StandardNormal;
 use safetensors::Dtype;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 /// What `DataParallel` and `torch.compile` put into the names of the module that they wrap.
 const WRAPPERS: [&str; 2] = ["module", "_orig_mod"];
+
+/// How a tensor of a built-in model gets its first values.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Start {
+    /// The tensors of one layer draw from one random stream, one after another.
+    pub(super) layer: usize,
+    pub(super) draw: Draw,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Draw {
+    Always(f32),
+    Uniform { bound: f32 },
+    Normal { deviation: f32 },
+}
+
+impl Draw {
+    /// PyTorch's default for most layers: uniform within ±1/√`fan_in`.
+    pub(super) fn usual(fan_in: usize) -> Self {
+        Self::Uniform { bound: 1.0 / (fan_in as f32).sqrt() }
+    }
+}
 
 impl ModelConfig {
     /// The file of `init` and its tensors as they are stored, for a model that only Python knows.
@@ -38,13 +62,17 @@ impl Model {
         self.flatten(&saved::parse(bytes)?)
     }
 
-    /// PyTorch's default: weights and biases uniform within ±1/√fan-in.
     fn random_weights(&self, seed: u64) -> Vec<f32> {
         let mut weights = Vec::with_capacity(self.parameters);
-        for layer in self.layers.iter().filter(|layer| layer.fan_in() > 0) {
-            let mut rng = stream(seed, Purpose::InitialWeights, [layer.index as u64, 0]);
-            let bound = 1.0 / (layer.fan_in() as f32).sqrt();
-            weights.resize_with(layer.bias_offset() + layer.output.channels, || rng.random_range(-bound..bound));
+        let mut streams = BTreeMap::new();
+        for (tensor, start) in self.tensors.iter().zip(&self.starts) {
+            let new_stream = || stream(seed, Purpose::InitialWeights, [start.layer as u64, 0]);
+            let rng = streams.entry(start.layer).or_insert_with(new_stream);
+            weights.resize_with(weights.len() + tensor.elements(), || match start.draw {
+                Draw::Always(value) => value,
+                Draw::Uniform { bound } => rng.random_range(-bound..bound),
+                Draw::Normal { deviation } => deviation * rng.sample::<f32, _>(StandardNormal),
+            });
         }
         weights
     }
@@ -65,11 +93,14 @@ impl Model {
 
     /// The saved tensor for each of the model's: by name, or by position if they were saved without names.
     fn in_own_order<'t>(&self, saved: &'t [Tensor]) -> Result<Vec<&'t Tensor>, String> {
-        let names = unwrapped_names(saved);
+        let names = unwrapped_names(saved, &self.tensors[0].name);
         let find = |wanted: &str| names.iter().position(|name| name == wanted).map(|place| &saved[place]);
         let by_name: Option<Vec<_>> = self.tensors.iter().map(|own| find(&own.name)).collect();
-        let by_position = || (0..self.tensors.len()).map(|position| find(&saved::unnamed(position))).collect();
-        by_name.or_else(by_position).filter(|found| found.len() == saved.len()).ok_or_else(|| {
+        let by_position =
+            || -> Option<Vec<_>> { (0..self.tensors.len()).map(|position| find(&saved::unnamed(position))).collect() };
+        let constants = self.constants.iter().filter(|constant| find(&constant.name).is_some()).count();
+        let found = by_name.or_else(|| by_position().filter(|_| self.constants.is_empty()));
+        found.filter(|found| found.len() + constants == saved.len()).ok_or_else(|| {
             let mut found: Vec<&str> = saved.iter().map(|tensor| tensor.name.as_str()).collect();
             let mut wanted: Vec<&str> = self.tensors.iter().map(|tensor| tensor.name.as_str()).collect();
             found.sort_unstable();
@@ -85,14 +116,15 @@ impl Model {
     }
 }
 
-/// The tensors' names without what a wrapper around the model added. A built-in model's own names are a layer's number
-/// and `weight` or `bias`, so any words that all the names start with belong to a wrapper, as `model.` does.
-fn unwrapped_names(saved: &[Tensor]) -> Vec<String> {
+/// The tensors' names without what a wrapper around the model added. The model has a tensor named `own`, so any words
+/// that stand before that name, and before all the others too, belong to a wrapper, as `model.` does.
+fn unwrapped_names(saved: &[Tensor], own: &str) -> Vec<String> {
     let words = |tensor| own_words(tensor).collect::<Vec<_>>();
     let names: Vec<Vec<&str>> = saved.iter().map(words).collect();
-    let first = names.first().map_or(&[][..], |first| &first[..first.len().saturating_sub(2)]);
-    let prefix = if names.iter().all(|name| name.starts_with(first)) { first.len() } else { 0 };
-    names.iter().map(|name| name[prefix..].join(".")).collect()
+    let own: Vec<&str> = own.split('.').collect();
+    let mut prefixes = names.iter().filter_map(|name| name.strip_suffix(&own[..]));
+    let shared = prefixes.find(|prefix| names.iter().all(|name| name.starts_with(prefix)));
+    names.iter().map(|name| name[shared.map_or(0, <[_]>::len)..].join(".")).collect()
 }
 
 fn own_words(tensor: &Tensor) -> impl Iterator<Item = &str> {
@@ -129,11 +161,12 @@ fn append_floats(tensor: &Tensor, weights: &mut Vec<f32>) -> Result<(), String> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Format;
     use fedclock_data::Shape;
     use safetensors::tensor::TensorView;
 
     fn logistic(features: usize, classes: usize) -> Model {
-        Model::new(&ModelConfig::default(), Shape::flat(features), classes).unwrap()
+        Model::new(&ModelConfig::default(), Format { shape: Shape::flat(features), classes, is_text: false }).unwrap()
     }
 
     #[test]

@@ -1,170 +1,119 @@
-//! A model's layers with their shapes worked out, and its tensors as PyTorch's `nn.Sequential` names them.
+//! A model that fedclock trains by itself: its graph, its program, and its tensors under PyTorch's names.
 
+pub(crate) mod builder;
+mod chain;
 mod config;
 mod init;
+mod layers;
+mod presets;
 mod saved;
 
 pub use config::ModelConfig;
 
-pub(crate) use config::LayerConfig;
-use config::PoolConfig;
+pub(crate) use chain::{Layer, Op, Window};
+pub(crate) use config::{Architecture, LayerConfig};
+
+use builder::Builder;
 use fedclock_base::{Error, Result};
-use fedclock_data::Shape;
-use fedclock_protocol::{MAX_PARAMETERS, TensorInfo};
+use fedclock_data::{Dataset, Shape};
+use fedclock_graph::{Extent, Graph, Program, Role};
+use fedclock_protocol::{Constant, MAX_PARAMETERS, TensorInfo};
+use init::Start;
 
 /// The most values that one sample may produce, over all layers.
 const MAX_ACTIVATIONS: usize = 1 << 25;
 
-/// A square window that slides over an image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Window {
-    pub(crate) size: usize,
-    pub(crate) stride: usize,
-    pub(crate) padding: usize,
+/// What a model must know of its data.
+#[derive(Clone, Copy)]
+pub(crate) struct Format {
+    pub(crate) shape: Shape,
+    pub(crate) classes: usize,
+    /// Whether a sample is a run of characters, each as its class.
+    pub(crate) is_text: bool,
 }
 
-impl Window {
-    /// The (pixel, position in the window) pairs under output pixel `output`, row by row, leaving out the padding.
-    #[inline(always)]
-    pub(crate) fn cover(self, input: Shape, width: usize, output: usize) -> impl Iterator<Item = (usize, usize)> {
-        let span = move |at: usize, extent: usize| {
-            let start = at * self.stride;
-            (start.max(self.padding)..(start + self.size).min(extent + self.padding))
-                .map(move |padded| (padded - self.padding, padded - start))
-        };
-        span(output / width, input.height).flat_map(move |(y, row)| {
-            span(output % width, input.width).map(move |(x, column)| (y * input.width + x, row * self.size + column))
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Op {
-    Linear,
-    Conv(Window),
-    MaxPool(Window),
-    AvgPool(Window),
-    Relu,
-    Dropout(f64),
-    Flatten,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Layer {
-    /// Its position in the list, which names its tensors and keys its dropout mask.
-    pub(crate) index: usize,
-    pub(crate) op: Op,
-    pub(crate) input: Shape,
-    pub(crate) output: Shape,
-    /// Where its weight starts in the flat model. The bias follows it.
-    pub(crate) offset: usize,
-}
-
-impl Layer {
-    /// The weights of one output channel; 0 for a layer without any.
-    pub(crate) fn fan_in(&self) -> usize {
-        match self.op {
-            Op::Linear => self.input.len(),
-            Op::Conv(window) => self.input.channels * window.size * window.size,
-            _ => 0,
-        }
+impl Format {
+    pub(crate) fn of(data: &Dataset) -> Self {
+        Self { shape: data.shape, classes: data.classes, is_text: data.is_text }
     }
 
-    pub(crate) fn bias_offset(&self) -> usize {
-        self.offset + self.output.channels * self.fan_in()
+    /// One sample as the input of a graph.
+    pub(crate) fn extent(self) -> Extent {
+        let Shape { channels, height, width, .. } = self.shape;
+        Extent { height, width, channels }
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Model {
     pub(crate) layers: Vec<Layer>,
+    pub(crate) graph: Graph,
+    pub(crate) program: Program,
+    /// The tensors of the flat model: the parameters, and then the buffers.
     pub(crate) tensors: Vec<TensorInfo>,
+    /// The length of the flat model.
     pub(crate) parameters: usize,
+    /// The length of the flat model without its buffers.
+    pub(crate) trained: usize,
+    /// The values of the graph's constant tensors.
+    pub(crate) frozen: Vec<f32>,
+    /// What a saved model holds beside the flat model, so that PyTorch finds its whole `state_dict` there.
+    pub(crate) constants: Vec<Constant>,
+    /// How each tensor of a built-in model's flat model is drawn.
+    starts: Vec<Start>,
 }
 
 impl Model {
-    pub(crate) fn new(config: &ModelConfig, sample: Shape, classes: usize) -> Result<Self> {
-        let misfit =
-            |cause: String| Error::Input(format!("the {} model does not fit the data: {cause}", config.name()));
-        let mut model = Self { layers: Vec::new(), tensors: Vec::new(), parameters: 0 };
-        let mut input = sample;
-        for (index, layer) in config.layers(classes).into_iter().enumerate() {
-            let (op, output) = resolve(layer, input).map_err(|cause| misfit(format!("layer {index} {cause}")))?;
-            model.push(Layer { index, op, input, output, offset: model.parameters })?;
-            input = output;
-        }
-        if model.parameters == 0 {
-            return Err(misfit("it has no linear or conv2d layer to train".into()));
-        }
-        if input.is_image || input.len() < classes {
-            return Err(misfit(format!(
-                "it ends in {input}, but the labels run to {}; end it with a linear layer of {classes} features",
-                classes - 1
-            )));
+    /// The built-in model of `config`.
+    pub(crate) fn new(config: &ModelConfig, format: Format) -> Result<Self> {
+        let mut builder = Builder::new(format.extent());
+        let architecture = config.architecture(format.classes);
+        let built = match architecture.clone() {
+            Architecture::Layers(layers) => layers::build(&mut builder, &layers, format),
+            Architecture::Network(network) => presets::build(&mut builder, network, format),
+        };
+        built.map_err(|cause| Error::Input(format!("the {} model does not fit the data: {cause}", config.name())))?;
+        let mut model = builder.finish()?;
+        if let Architecture::Layers(layers) = architecture {
+            model.layers = chain::layers(layers, format.shape);
         }
         Ok(model)
     }
 
-    fn push(&mut self, layer: Layer) -> Result<()> {
-        let Layer { index, input, output, .. } = layer;
-        self.layers.push(layer);
-        let too_large =
-            |what, limit| Error::Input(format!("at layer {index} the model passes the limit of {limit} {what}"));
-        if self.activations() > MAX_ACTIVATIONS {
-            return Err(too_large("activations a sample", MAX_ACTIVATIONS));
-        }
-        let weight = match layer.op {
-            Op::Linear => vec![output.channels, input.len()],
-            Op::Conv(window) => vec![output.channels, input.channels, window.size, window.size],
-            _ => return Ok(()),
-        };
-        for (name, shape) in [("weight", weight), ("bias", vec![output.channels])] {
-            let tensor = TensorInfo { name: format!("{index}.{name}"), shape, ..TensorInfo::default() };
-            self.parameters = self.parameters.saturating_add(tensor.elements());
-            self.tensors.push(tensor);
-        }
-        if self.parameters > MAX_PARAMETERS { Err(too_large("parameters", MAX_PARAMETERS)) } else { Ok(()) }
+    /// `tensors` names the flat model, and `frozen` has the values of the graph's constant tensors.
+    pub(crate) fn of_graph(graph: Graph, tensors: Vec<TensorInfo>, frozen: Vec<f32>) -> Result<Self> {
+        check_limits(&graph).map_err(Error::Input)?;
+        graph.check().map_err(|cause| Error::Run(format!("the model's graph is faulty: {cause}")))?;
+        let trained = graph.len_of(Role::Parameter);
+        Ok(Self {
+            layers: Vec::new(),
+            program: Program::new(&graph),
+            parameters: trained + graph.len_of(Role::Buffer),
+            trained,
+            graph,
+            tensors,
+            frozen,
+            constants: Vec::new(),
+            starts: Vec::new(),
+        })
     }
 
     /// The values that one sample produces, its own included.
     pub(crate) fn activations(&self) -> usize {
-        self.layers.iter().fold(self.layers[0].input.len(), |sum, layer| sum.saturating_add(layer.output.len()))
-    }
-
-    /// The floating-point operations in the forward pass of one sample. Each multiply-add of a linear layer or a
-    /// convolution counts as two, and nothing else counts.
-    pub(crate) fn forward_flops(&self) -> u64 {
-        self.layers.iter().map(|layer| 2 * layer.output.len() as u64 * layer.fan_in() as u64).sum()
+        self.graph.activations()
     }
 }
 
-fn resolve(layer: LayerConfig, input: Shape) -> Result<(Op, Shape), String> {
-    let slide = |name: &str, window: Window, channels: usize| {
-        if !input.is_image {
-            return Err(format!("({name}) needs images, but gets {input}"));
+fn check_limits(graph: &Graph) -> Result<(), String> {
+    let floats = graph.tensors.iter().map(|tensor| tensor.len).fold(0, usize::saturating_add);
+    for (count, limit, what) in
+        [(graph.activations(), MAX_ACTIVATIONS, "activations a sample"), (floats, MAX_PARAMETERS, "parameters")]
+    {
+        if count > limit {
+            return Err(format!("the model passes the limit of {limit} {what}"));
         }
-        let extent = |extent: usize| Some((extent + 2 * window.padding).checked_sub(window.size)? / window.stride + 1);
-        match (extent(input.height), extent(input.width)) {
-            (Some(height), Some(width)) => Ok(Shape::image(channels, height, width)),
-            _ => Err(format!("({name}) has a window of {}, but gets only {input}", window.size)),
-        }
-    };
-    let pool = |PoolConfig { size, stride, padding }| Window { size, stride: stride.unwrap_or(size), padding };
-    Ok(match layer {
-        LayerConfig::Linear { .. } if input.is_image => {
-            return Err(format!("(linear) gets {input}; put a flatten layer before it"));
-        }
-        LayerConfig::Linear { features } => (Op::Linear, Shape::flat(features)),
-        LayerConfig::Conv2d { channels, kernel, stride, padding } => {
-            let window = Window { size: kernel, stride, padding };
-            (Op::Conv(window), slide("conv2d", window, channels)?)
-        }
-        LayerConfig::MaxPool(config) => (Op::MaxPool(pool(config)), slide("max_pool", pool(config), input.channels)?),
-        LayerConfig::AvgPool(config) => (Op::AvgPool(pool(config)), slide("avg_pool", pool(config), input.channels)?),
-        LayerConfig::Relu {} => (Op::Relu, input),
-        LayerConfig::Dropout { p } => (Op::Dropout(p), input),
-        LayerConfig::Flatten {} => (Op::Flatten, Shape::flat(input.len())),
-    })
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -172,7 +121,7 @@ mod tests {
     use super::*;
 
     fn model(settings: &str, sample: Shape) -> Result<Model> {
-        Model::new(&toml::from_str(settings).unwrap(), sample, 10)
+        Model::new(&toml::from_str(settings).unwrap(), Format { shape: sample, classes: 10, is_text: false })
     }
 
     #[test]

@@ -4,8 +4,8 @@ use super::crew::Crew;
 use super::data::Data;
 use super::messages::{Built, Format, Init, Request, StepSettings};
 use crate::client::ClientConfig;
+use crate::model::{self, Architecture, Model};
 use crate::settings::Settings;
-use crate::workload::built_in_model;
 use fedclock_base::{Input, Purpose, Result, stream};
 use fedclock_protocol::Packed;
 use fedclock_python::Hook;
@@ -51,9 +51,9 @@ impl<'a> Origin<'a> {
             }
             Self::Twin(hook) => {
                 let dataset = dataset.expect("the samples of a built-in model are gathered");
-                let model = built_in_model(settings, dataset)?;
+                let model = Model::new(&settings.model, model::Format::of(dataset))?;
                 let weights = Packed(model.initial_weights(&settings.model, settings.seed, inputs)?);
-                let layers = settings.model.layers(dataset.classes);
+                let Architecture::Layers(layers) = settings.model.architecture(dataset.classes) else { todo!() };
                 let request =
                     Request::BuildTwin { hook: &hook, layers, weights, gpu, format: Format::of(dataset), stepping };
                 let built = crew.ask_all(&hook, &request)?;
