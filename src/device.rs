@@ -6,7 +6,7 @@
 use crate::log::note;
 use fedclock_aggregator::Experiment;
 use fedclock_base::{Error, Result};
-use fedclock_learner::{CudaSurvey, cuda_driver_version, model_interpreter};
+use fedclock_learner::{CudaSurvey, cuda_driver_version, engine_is_open, model_interpreter, trains_natively};
 use fedclock_python::PythonConfig;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -54,13 +54,11 @@ pub(crate) enum Finding {
 impl Finding {
     /// For the model of a run's learner settings.
     pub(crate) fn for_settings(device: Device, settings: &str) -> Result<Self> {
-        if let Some(finding) = Self::without_trying(device) {
-            return Ok(finding);
-        }
-        Ok(match model_interpreter(settings)? {
-            Some(python) => Self::of_trials(python.try_torch_gpus(), 0),
-            None => Self::of_survey(&CudaSurvey::for_settings(settings)?, 0),
-        })
+        Self::without_trying(device).map_or_else(|| Trials::default().for_settings(settings), Ok)
+    }
+
+    fn usable_gpus(&self) -> &[usize] {
+        if let Self::Usable { gpus, .. } = self { gpus } else { &[] }
     }
 
     /// For built-in models, on all visible GPUs or only on number `only`.
@@ -152,6 +150,36 @@ impl Finding {
     }
 }
 
+/// What trying the GPUs has shown so far: with the PyTorch of each interpreter, and under `None` with the native engine.
+#[derive(Default)]
+struct Trials(Vec<(Option<PythonConfig>, Finding)>);
+
+impl Trials {
+    /// The finding of the engine that will train under these learner settings.
+    fn for_settings(&mut self, settings: &str) -> Result<Finding> {
+        let finding = self.of_engine(model_interpreter(settings)?, settings)?;
+        if !engine_is_open(settings)? {
+            return Ok(finding);
+        }
+        // Tracing takes time, so it is done only if the GPUs that can be used depend on it.
+        let native = self.of_engine(None, settings)?;
+        let is_alike = native.usable_gpus() == finding.usable_gpus();
+        Ok(if is_alike || trains_natively(settings)? { native } else { finding })
+    }
+
+    fn of_engine(&mut self, interpreter: Option<PythonConfig>, settings: &str) -> Result<Finding> {
+        if let Some((_, finding)) = self.0.iter().find(|(tried, _)| *tried == interpreter) {
+            return Ok(finding.clone());
+        }
+        let finding = match &interpreter {
+            Some(python) => Finding::of_trials(python.try_torch_gpus(), 0),
+            None => Finding::of_survey(&CudaSurvey::for_settings(settings)?, 0),
+        };
+        self.0.push((interpreter, finding.clone()));
+        Ok(finding)
+    }
+}
+
 /// Turns pairs of a name and a reason into lines of the form "name, name: reason", so that each reason is given once.
 pub(crate) fn by_reason(pairs: Vec<(String, String)>) -> Vec<String> {
     let mut groups: Vec<(Vec<String>, String)> = Vec::new();
@@ -174,13 +202,15 @@ pub(crate) fn choose_for<'a>(
     device: Device,
     experiments: impl IntoIterator<Item = &'a Experiment>,
 ) -> Result<Vec<usize>> {
-    let mut asked = Vec::new();
+    if let Some(finding) = Finding::without_trying(device) {
+        return finding.decide(device);
+    }
+    let mut trials = Trials::default();
     let mut findings = Vec::new();
     for Experiment { learner_settings, .. } in experiments {
-        let interpreter = model_interpreter(learner_settings)?;
-        if !asked.contains(&interpreter) {
-            findings.push(Finding::for_settings(device, learner_settings)?);
-            asked.push(interpreter);
+        let finding = trials.for_settings(learner_settings)?;
+        if !findings.contains(&finding) {
+            findings.push(finding);
         }
     }
     findings.into_iter().reduce(Finding::and).unwrap_or(Finding::NotWanted).decide(device)

@@ -11,8 +11,10 @@ use fedclock_aggregator::replay_examined;
 use fedclock_base::{Result, is_within};
 
 /// The settings that shape a model's training or evaluation, and not the schedule.
-const OF_TRAINING: [&str; 18] = [
+const OF_TRAINING: [&str; 20] = [
     "data.normalize",
+    "data.augment",
+    "model.engine",
     "model.init",
     "client.learning_rate",
     "client.momentum",

@@ -84,7 +84,7 @@ fn already_finished(dir: &Path, rounds: u32) -> Result<Resumed> {
 
 /// A run that began on a CPU stays there unless the user asks otherwise, also where it finds a GPU.
 fn device_for(run: &Resumable, asked: Device) -> Device {
-    let began_on_cpu = run.device().is_some_and(|device| device.contains("cpu"));
+    let began_on_cpu = run.device().is_some_and(|device| device.starts_with("cpu"));
     if asked != Device::Auto || !began_on_cpu {
         return asked;
     }

@@ -30,6 +30,7 @@ pub enum Purpose {
     PrivacyNoise = 21,
     Aggregation = 22,
     TestDealing = 23,
+    Augmentation = 24,
 }
 
 /// The stream for one seed, purpose and key, such as `[round, 0]` or `[client, launch]`.

@@ -1,5 +1,6 @@
 //! The `[data]` section of a config, with its defaults. The modules `validate` and `unused` check it.
 
+use crate::augment::Augment;
 use crate::samples::Shape;
 use fedclock_base::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,8 @@ pub struct DataConfig {
     /// The share of the clients whose training labels are all made wrong.
     pub flipped_clients: f64,
     pub normalize: Option<Normalize>,
+    #[serde(skip_serializing_if = "Augment::is_off")]
+    pub augment: Augment,
     pub(crate) synthetic: SyntheticConfig,
 }
 
@@ -137,6 +140,7 @@ impl Default for DataConfig {
             validation: 0.0,
             flipped_clients: 0.0,
             normalize: None,
+            augment: Augment::default(),
             synthetic: SyntheticConfig::default(),
         }
     }
@@ -196,6 +200,14 @@ impl DataConfig {
     pub(crate) fn depends_on_feature_order(&self) -> bool {
         let has_several_values = |normalize: &Normalize| normalize.mean.len() > 1 || normalize.std.len() > 1;
         self.shape().is_some() || self.normalize.as_ref().is_some_and(has_several_values)
+    }
+
+    /// The key of a setting under which the data cannot be divided without its class labels, if there is one.
+    pub fn setting_that_needs_labels(&self) -> Option<&'static str> {
+        if self.partition != Partition::Iid {
+            return Some("data.partition");
+        }
+        (self.flipped_clients > 0.0).then_some("data.flipped_clients")
     }
 
     /// How many samples a client must hold to be eligible, which means that a round may sample it.

@@ -12,6 +12,7 @@
 //! The items that are public serve the crate `fedclock-learner`, and may change in any release.
 
 mod archives;
+mod augment;
 mod bundle;
 mod cache;
 mod columns;
@@ -40,6 +41,7 @@ mod validate;
 
 #[doc(hidden)]
 pub use {
+    augment::{Augment, View},
     config::DataConfig,
     dataset::{ClientRows, Dataset, probe_positions},
     loaded::Owners,

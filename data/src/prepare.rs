@@ -50,6 +50,12 @@ impl Dataset {
         Self::stored(config, config.seed(run_seed), loaded)
     }
 
+    /// The same for samples that name no clients, and so are divided as `config` says.
+    pub fn of_pool(config: &DataConfig, run_seed: u64, shape: Shape, train: Samples, test: Samples) -> Result<Self> {
+        let loaded = Loaded { shape, classes: Classes::Numbered, train, test, owners: None };
+        Self::stored(config, config.seed(run_seed), loaded)
+    }
+
     fn synthetic(config: &DataConfig, seed: u64) -> Result<Self> {
         let source = Synthetic::new(config.synthetic, seed);
         let Population { sizes, test, test_clients } = source.population(config.clients, config.validation);

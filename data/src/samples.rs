@@ -99,7 +99,7 @@ pub enum Features {
 }
 
 impl Features {
-    pub(crate) fn are_bytes(&self) -> bool {
+    pub fn are_bytes(&self) -> bool {
         matches!(self, Self::Bytes(_))
     }
 }
@@ -134,18 +134,26 @@ impl Samples {
         self.labels.is_empty()
     }
 
-    /// The samples of all the `parts`, one after another. There must be at least one part, and all must hold floats of
-    /// one shape, as the samples that are made on demand do.
+    /// The samples of all the `parts`, one after another. There must be at least one part, and all must have one shape
+    /// and one type.
     pub fn join<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
-        let mut tables = Vec::new();
+        const ALIKE: &str = "samples of one source have one shape";
+        let mut bytes = Vec::new();
+        let mut floats = Vec::new();
         let mut labels = Vec::new();
         for part in parts {
-            let Features::Floats(table) = &part.features else { unreachable!("only floats are made on demand") };
-            tables.push(table.view());
+            match &part.features {
+                Features::Bytes(table) => bytes.push(table.view()),
+                Features::Floats(table) => floats.push(table.view()),
+            }
             labels.extend_from_slice(&part.labels);
         }
-        let joined = ndarray::concatenate(Axis(0), &tables).expect("samples of one source have one shape");
-        Self { features: Features::Floats(joined), labels }
+        assert!(bytes.is_empty() || floats.is_empty(), "samples of one source have one type");
+        let features = match floats.is_empty() {
+            true => Features::Bytes(ndarray::concatenate(Axis(0), &bytes).expect(ALIKE)),
+            false => Features::Floats(ndarray::concatenate(Axis(0), &floats).expect(ALIKE)),
+        };
+        Self { features, labels }
     }
 
     /// A copy of these rows, in this order.

@@ -34,7 +34,6 @@ impl DataConfig {
             }
         }
         match self.source {
-            None => unused.add(&OF_PARTITION, "the function in data.python divides the data itself"),
             Some(Source::Leaf) => add_named_clients(&mut unused),
             Some(Source::Synthetic) => {
                 unused.add(&OF_PARTITION, "synthetic data is made client by client");
@@ -45,7 +44,7 @@ impl DataConfig {
                     unused.add(&["data.synthetic.beta"], "data.synthetic.iid is true");
                 }
             }
-            Some(_) => {}
+            Some(_) | None => {}
         }
         if self.partition != Partition::Dirichlet {
             unused.add(&["data.concentration"], "data.partition is not \"dirichlet\"");
@@ -76,11 +75,18 @@ impl DataConfig {
         unused
     }
 
+    /// The settings that have no effect if the function in `data.python` returns each client's data.
+    pub fn unused_by_own_division() -> Unused {
+        let mut unused = Unused::default();
+        unused.add(&OF_PARTITION, "the function in data.python divides the data itself");
+        unused
+    }
+
     /// Whether it takes loading the data to tell if the setting `key` has an effect.
     pub fn is_decided_by_data(&self, key: &str) -> bool {
         let is_among = |keys: &[&str]| keys.iter().any(|outer| is_within(key, outer));
         match self.source {
-            None => is_among(&["data.clients", "data.path"]),
+            None => is_among(&OF_PARTITION) || is_among(&["data.clients", "data.path"]),
             Some(source) if source.reads_any_data() => {
                 is_among(&OF_PARTITION) || is_among(&["data.clients", "data.holdout", "data.seed", "data.normalize"])
             }

@@ -20,6 +20,7 @@ impl DataConfig {
             Canvas::resizing(shape)?;
         }
         self.validate_classes()?;
+        self.augment.validate()?;
         self.validate_numbers()
     }
 

@@ -1,4 +1,4 @@
-//! The back end of the built-in models. It loads their workload, and has the CPU or a GPU do the arithmetic.
+//! The back end of built-in and traced models. It holds their workload, and has the CPU or a GPU do the arithmetic.
 
 use crate::backend::{Backend, Course, Scores, Trained, Trainer};
 use crate::local::mean_loss;
@@ -9,6 +9,7 @@ use crate::{cpu, cuda, python};
 use fedclock_base::{Input, Result};
 use fedclock_data::Dataset;
 use fedclock_protocol::{Description, Findings, Order, Packed, Questions, Summary, TensorInfo, UNLABELLED};
+use fedclock_python::PythonConfig;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ pub(crate) fn load_data(settings: &Settings, inputs: &mut Vec<Input>) -> Result<
         Some(hook) => python::gather(settings, &hook, inputs)?,
         None => Dataset::load(&settings.data, settings.seed, inputs)?,
     };
+    settings.data.augment.check_fits(data.shape, data.is_text)?;
     if settings.client.may_be_personal() {
         data.deal_test_samples(settings.data.seed(settings.seed), settings.data.eligible_sizes());
     }
@@ -37,12 +39,11 @@ pub(crate) struct BuiltIn {
 }
 
 impl BuiltIn {
-    pub(crate) fn start(settings: Settings, options: &LearnerOptions) -> Result<Self> {
-        // CUDA's compiler may be found among the packages of this interpreter.
-        let interpreter = settings.python.clone();
-        let workload = Arc::new(load_workload(settings)?);
+    /// CUDA's compiler may be found among the packages of `interpreter`.
+    pub(crate) fn start(workload: Workload, interpreter: &PythonConfig, options: &LearnerOptions) -> Result<Self> {
+        let workload = Arc::new(workload);
         let trainer = match options.gpu {
-            Some(index) => cuda::trainer(workload.clone(), index, &interpreter)?,
+            Some(index) => cuda::trainer(workload.clone(), index, interpreter)?,
             None => cpu::trainer(workload.clone(), options.threads),
         };
         Ok(Self { workload, trainer })
@@ -51,9 +52,14 @@ impl BuiltIn {
 
 impl Backend for BuiltIn {
     fn summary(&self) -> Summary {
+        let mut device = self.trainer.device();
+        if let Some(version) = &self.workload.traced_by {
+            // Another version may draw other weights and data, or trace another graph.
+            device += &format!(", native engine, traced by PyTorch {version}");
+        }
         Summary {
             digest: self.workload.digest.clone(),
-            device: self.trainer.device(),
+            device,
             width: self.trainer.width() as u32,
             clients: self.workload.work.len() as u32,
             parameters: self.workload.model.parameters as u32,
@@ -87,10 +93,12 @@ impl Backend for BuiltIn {
     }
 
     fn train(&mut self, orders: &[Order]) -> Result<Trained> {
+        orders.iter().try_for_each(|order| self.workload.check(order))?;
         self.trainer.train(orders)
     }
 
     fn train_each(&mut self, orders: &[Order], course: &dyn Course) -> Result<()> {
+        orders.iter().try_for_each(|order| self.workload.check(order))?;
         self.trainer.train_each(orders, course)
     }
 

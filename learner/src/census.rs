@@ -1,11 +1,10 @@
 //! Counts which client holds what, without training anything.
 
 use crate::built_in::load_data;
-use crate::examine::examine;
+use crate::python::{self, OwnData};
 use crate::settings::Settings;
 use fedclock_base::{Result, Unused};
 use fedclock_data::Dataset;
-use fedclock_protocol::Questions;
 
 /// How an experiment's data is divided among its clients. The lists over clients are in id order.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +12,7 @@ use fedclock_protocol::Questions;
 pub struct Census {
     /// What a sample is, in words. This is `None` if the samples never leave Python.
     pub sample: Option<String>,
-    /// The name of each class, or else its number. This is empty if the samples never leave Python.
+    /// The name of each class, or else its number. This is empty if the labels never leave Python.
     pub classes: Vec<String>,
     /// The data's own client ids. Without them, a client's id is its position.
     pub client_ids: Option<Vec<String>>,
@@ -42,24 +41,30 @@ impl Census {
     pub fn take(text: &str) -> Result<Self> {
         let settings = Settings::parse(text)?;
         if settings.data_hook()?.is_some() && settings.model.hook()?.is_some() {
-            return Self::of_data_in_python(text);
+            return Ok(Self::of_data_in_python(python::load_own_data(&settings)?, &settings));
         }
         let data = load_data(&settings, &mut Vec::new())?;
         Ok(Self::of_dataset(data, &settings))
     }
 
-    /// Samples that go from the user's loader to the user's model may be anything, so only their number is known.
-    fn of_data_in_python(text: &str) -> Result<Self> {
-        let (description, findings) = examine(text, Questions::default())?;
-        Ok(Self {
-            eligible: description.work.iter().map(|&work| work > 0).collect(),
-            flipped: description.flipped.len(),
-            client_ids: description.client_ids,
-            sizes: description.sizes.0,
-            divergence: description.divergence.0,
-            unused: findings.unused,
-            ..Self::default()
-        })
+    /// Samples that go from the user's loader to the user's model may be anything. So only their number is known, and
+    /// the labels of one dataset that is divided here.
+    fn of_data_in_python(data: OwnData, settings: &Settings) -> Self {
+        let Some(division) = data.division else {
+            let eligible_sizes = settings.data.eligible_sizes();
+            return Self {
+                eligible: data.sizes.iter().map(|size| eligible_sizes.contains(size)).collect(),
+                client_ids: Some(data.ids),
+                sizes: data.sizes,
+                unused: data.unused,
+                ..Self::default()
+            };
+        };
+        let census = Self { sample: None, unused: data.unused, ..Self::of_dataset(division.stand_in, settings) };
+        match division.has_labels {
+            true => census,
+            false => Self { classes: Vec::new(), labels: Vec::new(), divergence: Vec::new(), ..census },
+        }
     }
 
     fn of_dataset(data: Dataset, settings: &Settings) -> Self {

@@ -1,7 +1,8 @@
 //! Loads an experiment's data and model in this process, to say what they are without running the experiment.
 
 use crate::backend::Backend;
-use crate::built_in::load_workload;
+use crate::engine::Engine;
+use crate::model::EngineConfig;
 use crate::python;
 use crate::settings::Settings;
 use fedclock_base::Result;
@@ -18,18 +19,32 @@ pub fn describe(settings: &str) -> Result<Description> {
 /// `questions`.
 pub fn examine(settings: &str, questions: Questions) -> Result<(Description, Findings)> {
     let settings = Settings::parse(settings)?;
-    if settings.trains_in_python()? {
-        let mut learner = python::Learner::start(settings, 1, None)?;
-        return Ok((learner.describe(), learner.findings(questions)?));
+    // Both engines describe a model alike, so it is traced only to count its cost in the way that its run would.
+    let is_untraced = settings.needs_pytorch()? && !questions.forward_mflop;
+    if !is_untraced && let Engine::Native(workload) = Engine::choose(&settings)? {
+        return Ok((workload.describe(), workload.findings(questions)?));
     }
-    let workload = load_workload(settings)?;
-    Ok((workload.describe(), workload.findings(questions)?))
+    let mut learner = python::Learner::start(settings, 1, None)?;
+    Ok((learner.describe(), learner.findings(questions)?))
 }
 
-/// The interpreter that trains the model, or `None` if fedclock trains it by itself. `settings` is from [`Settings::to_toml`].
+/// Whether it takes [`trains_natively`] to tell which engine trains. `settings` is from [`Settings::to_toml`].
+pub fn engine_is_open(settings: &str) -> Result<bool> {
+    let settings = Settings::parse(settings)?;
+    Ok(settings.model.engine == EngineConfig::Auto && settings.only_model_needs_pytorch()?)
+}
+
+/// Makes the choice of engine that a learner would make, which loads the data and may trace the model.
+pub fn trains_natively(settings: &str) -> Result<bool> {
+    Ok(matches!(Engine::choose(&Settings::parse(settings)?)?, Engine::Native(_)))
+}
+
+/// The interpreter that may train the model, or `None` if fedclock is sure to train it by itself. `settings` is from
+/// [`Settings::to_toml`].
 pub fn model_interpreter(settings: &str) -> Result<Option<PythonConfig>> {
     let settings = Settings::parse(settings)?;
-    Ok(settings.trains_in_python()?.then_some(settings.python))
+    let is_traced = settings.model.engine == EngineConfig::Native && settings.only_model_needs_pytorch()?;
+    Ok((settings.needs_pytorch()? && !is_traced).then_some(settings.python))
 }
 
 #[cfg(test)]

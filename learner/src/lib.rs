@@ -31,6 +31,7 @@ mod python;
 // Choosing a back end, and looking at an experiment without running it.
 mod built_in;
 mod census;
+mod engine;
 mod examine;
 
 // Working for an aggregator.
@@ -57,5 +58,5 @@ pub use settings::Settings;
 pub use {
     cpu::vector_instructions,
     cuda::cuda_driver_version,
-    examine::{examine, model_interpreter},
+    examine::{engine_is_open, examine, model_interpreter, trains_natively},
 };

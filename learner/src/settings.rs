@@ -63,9 +63,14 @@ impl Settings {
         Stages::parse(&self.to_toml()?)
     }
 
-    /// Whether PyTorch does the arithmetic. It also trains a built-in model if the user's hook takes part.
-    pub(crate) fn trains_in_python(&self) -> Result<bool> {
+    /// Whether the model is made as a PyTorch module. A built-in model is too if the user's hook trains it.
+    pub(crate) fn needs_pytorch(&self) -> Result<bool> {
         Ok(self.model.hook()?.is_some() || self.client.hook()?.is_some())
+    }
+
+    /// Whether the model is the user's own and no hook trains it, so that the native engine may be able to.
+    pub(crate) fn only_model_needs_pytorch(&self) -> Result<bool> {
+        Ok(self.model.hook()?.is_some() && self.client.hook()?.is_none())
     }
 
     /// The same settings, with the user's model and data run by this interpreter.

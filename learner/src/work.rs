@@ -2,6 +2,7 @@
 
 use crate::backend::{Backend, Scores, Trained};
 use crate::built_in::BuiltIn;
+use crate::engine::Engine;
 use crate::options::LearnerOptions;
 use crate::python;
 use crate::settings::Settings;
@@ -33,11 +34,13 @@ pub(crate) fn work(
 }
 
 fn start_backend(settings: Settings, options: &LearnerOptions) -> Result<Box<dyn Backend>> {
-    if settings.trains_in_python()? {
-        let processes = if options.gpu.is_some() { 1 } else { options.threads };
-        return Ok(Box::new(python::Learner::start(settings, processes, options.gpu)?));
+    match Engine::choose(&settings)? {
+        Engine::Native(workload) => Ok(Box::new(BuiltIn::start(*workload, &settings.python, options)?)),
+        Engine::PyTorch { fallback } => {
+            let processes = if options.gpu.is_some() { 1 } else { options.threads };
+            Ok(Box::new(python::Learner::start(settings, processes, options.gpu)?.with_fallback(fallback)))
+        }
     }
-    Ok(Box::new(BuiltIn::start(settings, options)?))
 }
 
 /// A back end, with what it takes to check a request before the back end sees it.

@@ -1,18 +1,21 @@
-//! What a built-in model's trainer is given: the data, the model and the rules of local training.
+//! What a trainer is given: the data, the model and the rules of local training.
 
 use crate::client::ClientConfig;
 use crate::local::{self, Task};
 use crate::model::{Format, Model};
 use crate::settings::{LocalWork, Settings};
-use fedclock_base::{Input, Invalid, Purpose, Result, Rng, stream};
-use fedclock_data::{ClientRows, Dataset, Owners, Samples, Shape};
+use fedclock_base::{Error, Input, Invalid, Purpose, Result, Rng, stream};
+use fedclock_data::{Augment, ClientRows, Dataset, Owners, Samples, Shape};
 use fedclock_protocol::{Description, Findings, Order, Packed, Questions};
 use rand::RngExt;
+use std::borrow::Cow;
 use std::iter::repeat_n;
 use std::sync::Arc;
 
 /// The most activations that one batch may produce, over all layers.
 const MAX_BATCH_ACTIVATIONS: usize = 1 << 30;
+/// The most bytes that the augmented samples of one launch may take. They are all made before its first step.
+const MAX_AUGMENTED_BYTES: u64 = 1 << 31;
 
 /// The data, the model and the rules of local training, checked against each other.
 #[derive(Clone)]
@@ -28,6 +31,11 @@ pub(crate) struct Workload {
     pub(crate) work: Vec<u32>,
     /// The largest batch that the config gives to any client that may be sampled. An order may have a larger one.
     pub(crate) largest_batch: usize,
+    /// Whether the loss also reads as a perplexity.
+    pub(crate) is_language_model: bool,
+    /// The version of PyTorch that traced the model, unless the model is built in.
+    pub(crate) traced_by: Option<String>,
+    augment: Augment,
     /// Without the answers to any [`Questions`].
     findings: Findings,
     seed: u64,
@@ -45,12 +53,15 @@ impl Workload {
     /// The same for a model that is ready, with its `initial` weights.
     pub(crate) fn of_model(
         settings: Settings,
-        data: Dataset,
+        data: impl Into<Arc<Dataset>>,
         model: Model,
         initial: Vec<f32>,
         inputs: Vec<Input>,
     ) -> Result<Self> {
+        let data: Arc<Dataset> = data.into();
         let LocalWork { samples: work, largest_batch } = settings.local_work(&data.sizes)?;
+        let augment = settings.data.augment;
+        check_augmented_bytes(augment, &data, work.iter().copied().max().unwrap_or(0).into())?;
         let activations = model.activations() * largest_batch;
         if activations > MAX_BATCH_ACTIVATIONS {
             let problem = format!(
@@ -64,7 +75,10 @@ impl Workload {
         Ok(Self {
             digest: settings.digest(&inputs)?,
             findings,
-            data: Arc::new(data),
+            is_language_model: data.is_text,
+            traced_by: None,
+            augment,
+            data,
             model,
             client: settings.client,
             initial,
@@ -113,7 +127,7 @@ impl Workload {
             tensors: self.model.tensors.clone(),
             weights: Packed(self.initial.clone()),
             constants: self.model.constants.clone(),
-            is_language_model: self.data.is_text,
+            is_language_model: self.is_language_model,
             inputs: self.inputs.clone(),
             ..describe_data(&self.data)
         }
@@ -121,7 +135,28 @@ impl Workload {
 
     /// The table that the rows of every [`Task`] refer to, unless each task brings samples of its own.
     pub(crate) fn shared_samples(&self) -> Option<&Samples> {
-        self.data.stored_samples()
+        self.data.stored_samples().filter(|_| self.augment.is_off())
+    }
+
+    /// Refuses an order that this model or this data cannot be trained by.
+    pub(crate) fn check(&self, order: &Order) -> Result<()> {
+        check_augmented_bytes(self.augment, &self.data, order.work.samples())?;
+        if order.work.batch_size > 1 || !self.model.graph.needs_two_samples() {
+            return Ok(());
+        }
+        let client = order.job.client as usize;
+        let name = self.data.client_ids.as_ref().map_or_else(|| client.to_string(), |ids| ids[client].clone());
+        let advice = match self.data.sizes[client] {
+            1 => "This client holds one sample, so start a new run with data.min_samples = 2",
+            _ => {
+                "Start a new run with client.batch_size and data.min_samples of 2 or more, and with a policy that \
+                 plans no smaller batch"
+            }
+        };
+        Err(Error::Input(format!(
+            "while training client {name}: a batch of one sample leaves a BatchNorm of this model only one value for \
+             each channel, and it needs two.\n{advice}"
+        )))
     }
 
     /// Works out everything about an order that does not depend on the back end.
@@ -129,7 +164,12 @@ impl Workload {
         let Order { job, work, .. } = order;
         let size = self.data.sizes[job.client as usize];
         let positions = local::batch_order(self.seed, job, size, work.samples() as usize);
-        let ClientRows { samples, rows } = self.data.client_rows(job.client, positions);
+        let ClientRows { mut samples, mut rows } = self.data.client_rows(job.client, positions);
+        if !self.augment.is_off() {
+            let views = self.augment.views(self.seed, job.client, job.launch);
+            samples = Cow::Owned(samples.viewed(&rows, self.data.shape, views));
+            rows = (0..rows.len() as u32).collect();
+        }
         Task {
             samples,
             rows,
@@ -139,6 +179,20 @@ impl Workload {
             dropout_key: local::dropout_key(self.seed, job),
         }
     }
+}
+
+/// Refuses a launch of this many `samples` if their augmented copies would take too much memory.
+fn check_augmented_bytes(augment: Augment, data: &Dataset, samples: u64) -> Result<(), Invalid> {
+    let value_bytes = if data.test.features.are_bytes() { 1 } else { size_of::<f32>() };
+    let most = MAX_AUGMENTED_BYTES / (data.shape.len() * value_bytes) as u64;
+    if augment.is_off() || samples <= most {
+        return Ok(());
+    }
+    let problem = format!(
+        "has room for {most} of these samples in one launch, and a client would process {samples}; lower \
+         client.steps or client.epochs"
+    );
+    Err(Invalid::new("data.augment", problem))
 }
 
 /// The part of a description that comes from the data.

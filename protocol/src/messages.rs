@@ -209,6 +209,9 @@ pub struct Findings {
     pub local_tensors: Vec<usize>,
     /// Each client has a model of its own, so evaluations go client by client.
     pub is_personal: bool,
+    /// A warning that says why `model.engine = "auto"` chose PyTorch, if it did.
+    #[serde(default)]
+    pub fallback: Option<String>,
 }
 
 /// A tensor that training leaves alone. It crosses once, for the saved model.

@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 from torch.utils.data import ConcatDataset, IterableDataset, TensorDataset, default_collate
 
 from ._channel import Message
-from ._labels import are_shares, stacked
+from ._labels import are_shares, labels_of, stacked
 from ._user import Hook, Refusal, blamed_on
+
+# The largest class label that a learner takes.
+MAX_LABEL = 1_000_000
 
 # Turns a list of samples into a batch's inputs and targets.
 Collate = Callable[[list[Any]], Any]
@@ -56,6 +60,8 @@ def copied(values: Any) -> Any:
 class Table:
     """Inputs and targets as two tensors, with one row a sample."""
 
+    is_fetched = False
+
     def __init__(self, inputs: Tensor, targets: Tensor) -> None:
         self.inputs, self.targets = inputs, targets
 
@@ -68,6 +74,8 @@ class Table:
 
 class Indexed:
     """A map-style dataset, whose samples are fetched one by one."""
+
+    is_fetched = True
 
     def __init__(self, dataset: Any, owner: str, collate: Collate | None) -> None:
         self.dataset = dataset
@@ -113,7 +121,37 @@ class Indexed:
         return batch
 
 
-Samples = Table | Indexed
+class Share:
+    """Some rows of the user's one dataset. With `flipped_among` classes, each label moves on to the next class."""
+
+    def __init__(self, pool: "Samples", rows: Tensor, flipped_among: int | None = None) -> None:
+        self.pool = pool
+        self.rows = rows
+        self.flipped_among = flipped_among
+        self.is_fetched: bool = pool.is_fetched
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, rows: Tensor) -> Batch:
+        inputs, targets, _ = self.pool.batch(self.rows[rows])
+        return Batch(inputs, targets if self.flipped_among is None else _flipped(targets, self.flipped_among), rows)
+
+
+def _flipped(given: Any, classes: int) -> Any:
+    """The targets of the next classes, in the form that they were given."""
+    targets = stacked(given)
+    labels = None if targets is None else labels_of(targets, (len(targets),))
+    if targets is None or labels is None:
+        raise Refusal(f"data.flipped_clients needs class labels, but a batch has the targets {given!r:.80}")
+    labels = (labels + 1) % classes
+    if targets.numel() > len(labels):
+        labels = one_hot(labels, targets.shape[1])
+    flipped = labels.view(targets.shape).to(targets.dtype)
+    return list(flipped.unbind(1)) if isinstance(given, list) else flipped
+
+
+Samples = Table | Indexed | Share
 
 
 def batches_of(samples: Samples, size: int) -> Iterator[Batch]:
@@ -146,16 +184,25 @@ class OwnData:
         collate = loaded[2] if len(loaded) == 3 else None
         if collate is not None and not callable(collate):
             raise Refusal(f"{hook}: a third result must be a collate function, but is {collate!r:.80}")
-        if isinstance(clients, Sequence):
+        self.is_pool = _is_one_dataset(clients, has_collate=collate is not None)
+        if self.is_pool:
+            if isinstance(test, Mapping):
+                raise Refusal(f"{hook} returns one dataset for all the clients, so its test set cannot be by client")
+            clients = {"all": clients}
+        elif isinstance(clients, Sequence):
             clients = dict(enumerate(clients))
         if not isinstance(clients, Mapping):
-            raise Refusal(f"{hook} must return a dict or a list of the clients' datasets first, not {clients!r:.80}")
+            raise Refusal(
+                f"{hook} must first return one dataset, or a dict or a list of the clients' datasets, not "
+                f"{clients!r:.80}"
+            )
         # A client that only has test samples is a client too.
         ids = list(dict.fromkeys([*clients, *(test if isinstance(test, Mapping) else ())]))
         self.ids = [str(client) for client in ids]
-        self.clients = [
-            _samples(clients.get(client, []), f"{hook}: the data of client {client}", collate) for client in ids
-        ]
+        self.clients: list[Samples] = []
+        for client in ids:
+            owner = f"{hook}: the training data" if self.is_pool else f"{hook}: the data of client {client}"
+            self.clients.append(_samples(clients.get(client, []), owner, collate))
         self.test_sizes: list[int] = []
         owner = f"{hook}: the test set"
         if isinstance(test, Mapping):
@@ -163,12 +210,41 @@ class OwnData:
             self.test_sizes = [len(part) for part in parts]
             test = _joined([part for part in parts if len(part)])
         self.test = _samples(test, owner, collate)
+        # All the data as it was returned, which `divide` leaves alone.
+        self._given = [*self.clients, self.test]
+        if self.is_pool and not len(self.clients[0]):
+            raise Refusal(f"{hook} gave no training samples")
+
+    def labels(self) -> list[memoryview] | None:
+        """Those of the one dataset and of the test set, unless some sample has no single class label."""
+        found = []
+        for part in self._given:
+            pieces = []
+            for batch in batches_of(part, 1024):
+                targets = stacked(batch.targets)
+                labels = None if targets is None else labels_of(targets, (len(batch.rows),))
+                if labels is None or labels.min() < 0 or labels.max() > MAX_LABEL:
+                    return None
+                pieces.append(labels.int())
+            found.append(bytes_of(torch.cat(pieces)))
+        return found
+
+    def divide(self, rows: bytes, sizes: bytes, flipped: bytes, classes: int, validation: bytes | None) -> None:
+        """Deals the one dataset out to the clients, as the learner has decided."""
+        pool = self._given[0]
+        shares = tensor_of(rows, torch.int32).split(tensor_of(sizes, torch.int32).tolist())
+        flipping = set(tensor_of(flipped, torch.int32).tolist())
+        self.ids = [str(client) for client in range(len(shares))]
+        self.clients = [Share(pool, own, classes if client in flipping else None) for client, own in enumerate(shares)]
+        if validation is not None:
+            self.test = Share(pool, tensor_of(validation, torch.int32))
 
     def summary(self) -> Message:
         sizes, test_sizes = (
             np.array(sizes, "<u4").tobytes() for sizes in (list(map(len, self.clients)), self.test_sizes)
         )
-        return {"ids": self.ids, "sizes": sizes, "test_samples": len(self.test), "test_sizes": test_sizes}
+        counts = {"sizes": sizes, "test_samples": len(self.test), "test_sizes": test_sizes}
+        return {"ids": self.ids, **counts, "is_pool": self.is_pool}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -183,7 +259,7 @@ class OwnData:
         largest_label = 0
         # The length of each batch's rows, or None where they do not share out 1.
         widths: set[int | None] = set()
-        for batch in (batch for part in (*self.clients, self.test) for batch in batches_of(part, 1024)):
+        for batch in (batch for part in self._given for batch in batches_of(part, 1024)):
             targets = stacked(batch.targets)
             if targets is None:
                 raise Refusal(f"the model takes `classes`, but a target of {self.hook} is no number; use model.args")
@@ -196,6 +272,20 @@ class OwnData:
 
 def _is_pair(value: object) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2
+
+
+def _is_one_dataset(given: Any, has_collate: bool) -> bool:
+    """A list or a tuple holds the clients' datasets, unless what it holds could not be those."""
+    if not isinstance(given, Sequence):
+        return not isinstance(given, Mapping) and hasattr(given, "__len__") and hasattr(given, "__getitem__")
+    if has_collate or not given:
+        # A collate function can make a batch of anything.
+        return False
+    if isinstance(given, tuple) and len(given) == 2 and all(isinstance(part, Tensor | np.ndarray) for part in given):
+        # An array of objects may hold a client's pairs.
+        return bool(given[1].dtype != object)
+    first = given[0]
+    return _is_pair(first) and (isinstance(first[1], int | float) or getattr(first[1], "ndim", None) == 0)
 
 
 def _single(values: Any) -> Any:

@@ -12,12 +12,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ._augment import image_shape, viewed
 from ._channel import Message
 from ._client import ClientHook
 from ._data import Batch, Format, OwnData, Samples, batches_of, bytes_of, tensor_of
 from ._fingerprint import fingerprint
 from ._labels import labels_of, stacked, summary
 from ._model import Model
+from ._native import Reference, fixed_samples, traced
 from ._objective import declared
 from ._optimizer import StepSettings
 from ._twin import twin
@@ -114,6 +116,24 @@ class LearnerWorker:
         features, shape = bytes_of(inputs.float()), list(inputs.shape[1:])
         return {"type": "gathered", "shape": shape, "features": features, "labels": bytes_of(labels)}
 
+    def gather_fixed(self, samples: Message) -> Message:
+        """The user's samples, for their traced model."""
+        source = self._source(samples["client"], samples["table"])
+        inputs, labels = fixed_samples(self._data.hook, source, tensor_of(samples["rows"], torch.int32))
+        shape = list(inputs.shape[1:])
+        return {"type": "gathered", "shape": shape, "features": bytes_of(inputs), "labels": bytes_of(labels)}
+
+    def image_shape(self, samples: Message) -> Message:
+        return {"type": "shaped", "shape": image_shape(self._data.hook, next(self._batches(**samples)))}
+
+    def labels(self) -> Message:
+        self._seed(0)
+        return {"type": "labelled", "labels": self._data.labels()}
+
+    def divide(self, rows: bytes, sizes: bytes, flipped: bytes, classes: int, validation: bytes | None) -> Message:
+        self._data.divide(rows, sizes, flipped, classes, validation)
+        return {"type": "divided"}
+
     def build(
         self, hook: Message, seed: int, gpu: int | None, format: Message | None, init: Message | None, stepping: Message
     ) -> Message:
@@ -131,14 +151,14 @@ class LearnerWorker:
         return {"type": "built", "warnings": [] if init is None else load_state(self._module, **init)}
 
     def build_twin(
-        self, hook: Message, layers: list[Message], weights: bytes, gpu: int | None, format: Message, stepping: Message
+        self, hook: Message, design: list[Message] | str, weights: bytes, gpu: int | None, format: Message, stepping: Message
     ) -> Message:
         self._device_name = self._choose_device(gpu)
         self._stepping = StepSettings(**stepping)
         self._hook = Hook(**hook)
         self._format = Format(**format)
-        self._is_text = False
-        self._module = twin(layers, self._format.shape, tensor_of(weights, torch.float32))
+        self._is_text = self._format.is_text
+        self._module = twin(design, self._format, tensor_of(weights, torch.float32))
         return {"type": "built", "warnings": []}
 
     def hook(self, hook: Message) -> Message:
@@ -181,6 +201,18 @@ class LearnerWorker:
         """The initial model. It is asked for before any other version is used."""
         constants = self._model.constants() if with_constants else []
         return {"type": "described", "weights": bytes_of(self._model.flat()), "constants": constants}
+
+    def trace(self, example: Message, extent: list[int]) -> Message:
+        self._seed(0)
+        graph = traced(self._model, next(self._batches(**example)), extent)
+        return {"type": "traced", **graph, "version": str(torch.__version__)}
+
+    def unsettle(self, survey: Message) -> Message:
+        self._reference = Reference(self._model, next(self._batches(**survey)))
+        return {"type": "unsettled", "weights": bytes_of(self._reference.weights)}
+
+    def reference(self, samples: Message) -> Message:
+        return {"type": "reference", **self._reference.answer(next(self._batches(**samples)))}
 
     def model(self, version: int, oldest: int, weights: bytes) -> Message:
         self._versions = {kept: value for kept, value in self._versions.items() if kept >= oldest}
@@ -278,13 +310,21 @@ class LearnerWorker:
         norm = subtract_and_measure(update[:trained], flat[:trained])
         return Update(update.mul_(weight), norm, losses, of_hook)
 
-    def _batches(self, client: int | None, table: Message | None, rows: bytes, batch: int) -> Iterator[Batch]:
-        source: Samples
+    def _source(self, client: int | None, table: Message | None) -> Samples:
         if table is not None:
-            source = self._format.table(**table)
-        else:
-            source = self._data.test if client is None else self._data.clients[client]
-        return map(source.batch, tensor_of(rows, torch.int32).split(batch))
+            return self._format.table(**table)
+        return self._data.test if client is None else self._data.clients[client]
+
+    def _batches(
+        self, client: int | None, table: Message | None, rows: bytes, batch: int, views: bytes | None = None
+    ) -> Iterator[Batch]:
+        batches = map(self._source(client, table).batch, tensor_of(rows, torch.int32).split(batch))
+        if views is None:
+            return batches
+        # The samples of a built-in source are normalised already, which has turned a stored zero into the shift.
+        padding = None if table is None else self._format.shift
+        each = zip(batches, tensor_of(views, torch.int8).view(-1, 3).split(batch), strict=True)
+        return (plain._replace(inputs=viewed(plain.inputs, own, padding)) for plain, own in each)
 
     def _choose_device(self, gpu: int | None) -> str:
         """Returns what decides how sums round."""

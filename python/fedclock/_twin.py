@@ -4,19 +4,30 @@ import torch
 from torch import Tensor, nn
 
 from ._channel import Message
+from ._data import Format
+from ._presets import preset
 
 
-def twin(layers: list[Message], shape: tuple[int, ...], weights: Tensor) -> nn.Module:
-    """`shape` is that of one sample, and `weights` is the flat model."""
+def twin(design: list[Message] | str, format: Format, weights: Tensor) -> nn.Module:
+    """`design` is a list of layers or the name of a preset, and `weights` is the flat model."""
+    if isinstance(design, str):
+        module = preset(design, format.shape, format.classes, format.is_text)
+    else:
+        module = _sequence(design, format.shape)
+    tensors = [*module.parameters(), *(buffer for buffer in module.buffers() if buffer.is_floating_point())]
+    with torch.no_grad():
+        for tensor, values in zip(tensors, weights.split([own.numel() for own in tensors]), strict=True):
+            tensor.copy_(values.view_as(tensor))
+    return module
+
+
+def _sequence(layers: list[Message], shape: tuple[int, ...]) -> nn.Module:
     module = nn.Sequential()
     sample = torch.zeros(1, *shape)
     with torch.no_grad():
         for layer in layers:
             module.append(_layer(layer, inputs=sample.shape[1]))
             sample = module[-1](sample)
-        parameters = list(module.parameters())
-        for parameter, values in zip(parameters, weights.split([own.numel() for own in parameters]), strict=True):
-            parameter.copy_(values.view_as(parameter))
     return module
 
 

@@ -23,6 +23,7 @@ macro_rules! sources {
 /// The modules of the package, but for `__main__` and `_store`, which no worker imports.
 const SOURCES: &[(&str, &str)] = &sources!(
     "__init__",
+    "_augment",
     "_channel",
     "_client",
     "_commands",

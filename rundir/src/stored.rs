@@ -82,7 +82,7 @@ impl Record {
             words.extend(["--set".into(), "stop.wall_s=1e9".into()]);
         }
         if !self.is_replay() {
-            let device = if self.device.contains("cuda") { "cuda" } else { "cpu" };
+            let device = if self.device.starts_with("cuda") { "cuda" } else { "cpu" };
             words.extend(["--device".into(), device.into()]);
         }
         Ok(words)

@@ -37,6 +37,10 @@ pub(super) fn start<'a>(
     began: Instant,
 ) -> Result<Run<'a>> {
     let Survey { summary, description, findings } = survey;
+    if let Some(fallback) = &findings.fallback {
+        // It quotes the user's code, which must not drive their terminal.
+        tracing::warn!("{}", fallback.replace(|letter: char| letter.is_control() && letter != '\n', " "));
+    }
     let measures = Measures::new(&description, &findings);
     let mut unused = unused_in_evaluation(&description, &findings);
     unused.merge(experiment.despite_plans(findings.unused.clone()));

@@ -18,6 +18,26 @@ pub struct ModelConfig {
     args: Option<toml::Table>,
     pub(super) init: Option<PathBuf>,
     save: Option<Save>,
+    #[serde(skip_serializing_if = "EngineConfig::is_default")]
+    pub(crate) engine: EngineConfig,
+}
+
+/// What is to train the user's own PyTorch model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum EngineConfig {
+    #[default]
+    Pytorch,
+    /// The model is traced, and fedclock's own kernels train it. It is an error if they cannot.
+    Native,
+    /// The native engine if it can, or else PyTorch.
+    Auto,
+}
+
+impl EngineConfig {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Which tensors of a Python model go into the run's `model.safetensors`.
@@ -142,6 +162,7 @@ impl ModelConfig {
         let mut unused = Unused::default();
         if self.python.is_none() {
             unused.add(&["model.save"], "a built-in model trains all of its tensors");
+            unused.add(&["model.engine"], "it is only for model.python");
         }
         unused
     }

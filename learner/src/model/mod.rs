@@ -11,7 +11,7 @@ mod saved;
 pub use config::ModelConfig;
 
 pub(crate) use chain::{Layer, Op, Window};
-pub(crate) use config::{Architecture, LayerConfig};
+pub(crate) use config::{Architecture, EngineConfig, LayerConfig, Network};
 
 use builder::Builder;
 use fedclock_base::{Error, Result};

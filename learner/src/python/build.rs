@@ -2,7 +2,7 @@
 
 use super::crew::Crew;
 use super::data::Data;
-use super::messages::{Built, Format, Init, Request, StepSettings};
+use super::messages::{Built, Design, Format, Init, Request, StepSettings};
 use crate::client::ClientConfig;
 use crate::model::{self, Architecture, Model};
 use crate::settings::Settings;
@@ -53,9 +53,12 @@ impl<'a> Origin<'a> {
                 let dataset = dataset.expect("the samples of a built-in model are gathered");
                 let model = Model::new(&settings.model, model::Format::of(dataset))?;
                 let weights = Packed(model.initial_weights(&settings.model, settings.seed, inputs)?);
-                let Architecture::Layers(layers) = settings.model.architecture(dataset.classes) else { todo!() };
+                let design = match settings.model.architecture(dataset.classes) {
+                    Architecture::Layers(layers) => Design::Layers(layers),
+                    Architecture::Network(network) => Design::Preset(network),
+                };
                 let request =
-                    Request::BuildTwin { hook: &hook, layers, weights, gpu, format: Format::of(dataset), stepping };
+                    Request::BuildTwin { hook: &hook, design, weights, gpu, format: Format::of(dataset), stepping };
                 let built = crew.ask_all(&hook, &request)?;
                 Ok((hook, built))
             }

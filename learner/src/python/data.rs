@@ -1,17 +1,18 @@
 //! The data of a Python model: a built-in source, whose samples go along with each request, or the user's own.
 
 use super::crew::Crew;
-use super::messages::{Batches, Fingerprinted, Request};
-use super::own_data::{self, OwnData};
+use super::messages::{Batches, Request};
+use super::own_data::OwnData;
 use crate::built_in::load_data;
 use crate::client::ClientConfig;
 use crate::settings::Settings;
 use crate::workload::describe_data;
-use fedclock_base::{Error, Input, Invalid, Result, Unused};
+use fedclock_base::{Error, Input, Result, Unused};
 use fedclock_data::{ClientRows, Dataset};
 use fedclock_protocol::{Description, EVALUATION_BATCH, Packed};
 use serde::de::IgnoredAny;
 use std::fmt::Display;
+use std::sync::Arc;
 
 /// The most samples in a batch that is only made to try the data or the model.
 const SURVEY_SAMPLES: usize = 32;
@@ -19,42 +20,31 @@ const SURVEY_SAMPLES: usize = 32;
 const CHECKED_CLIENTS: usize = 8;
 
 pub(super) enum Data {
-    BuiltIn(Box<Dataset>),
-    Own(OwnData),
+    BuiltIn(Arc<Dataset>),
+    Own(Box<OwnData>),
 }
 
 impl Data {
     pub(super) fn load(crew: &mut Crew, settings: &Settings, inputs: &mut Vec<Input>) -> Result<Self> {
-        let config = &settings.data;
         let is_for_own_model = settings.model.hook()?.is_some();
         let Some(hook) = settings.data_hook()?.filter(|_| is_for_own_model) else {
-            return Ok(Self::BuiltIn(Box::new(load_data(settings, inputs)?)));
+            return Ok(Self::BuiltIn(Arc::new(load_data(settings, inputs)?)));
         };
-        let changes = [
-            ("data.validation", config.validation > 0.0),
-            ("data.flipped_clients", config.flipped_clients > 0.0),
-            ("data.normalize", config.normalize.is_some()),
-        ];
-        if let Some((key, _)) = changes.into_iter().find(|change| change.1) {
-            let problem = format!("cannot change data that goes straight to model.python; do this in {hook}");
-            return Err(Invalid::new(key, problem).into());
-        }
-        let data = OwnData::load(crew, settings, &hook, inputs)?;
-        if let Some(folder) = own_data::folder(settings) {
-            let Fingerprinted { digest } = crew.ask_one(&Request::Fingerprint { folder })?;
-            inputs.push(Input::new(folder, digest));
-        }
-        Ok(Self::Own(data))
+        Ok(Self::Own(Box::new(OwnData::for_own_model(crew, settings, &hook, inputs)?)))
     }
 
     pub(super) fn describe(&self) -> Description {
         match self {
             Self::BuiltIn(data) => describe_data(data),
-            Self::Own(data) => Description {
-                client_ids: Some(data.ids.clone()),
-                sizes: Packed(data.sizes.clone()),
-                test_clients: Packed(data.test_clients.clone()),
-                ..Description::default()
+            Self::Own(data) => match &data.division {
+                Some(division) if division.has_labels => describe_data(&division.stand_in),
+                Some(division) => Description { divergence: Packed::default(), ..describe_data(&division.stand_in) },
+                None => Description {
+                    client_ids: Some(data.ids.clone()),
+                    sizes: Packed(data.sizes.clone()),
+                    test_clients: Packed(data.test_clients.clone()),
+                    ..Description::default()
+                },
             },
         }
     }

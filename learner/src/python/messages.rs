@@ -1,7 +1,8 @@
 //! What a learner and its Python workers say to each other. Model versions go as the protocol's own message.
 
-use crate::model::LayerConfig;
-use fedclock_data::{Dataset, Features, Samples};
+use crate::model::{LayerConfig, Network};
+use fedclock_data::{Dataset, Features, Samples, View};
+use fedclock_graph::Graph;
 use fedclock_protocol::{Constant, Packed, TensorInfo};
 use fedclock_python::Hook;
 use fedclock_stages::LocalOptimizer;
@@ -19,6 +20,21 @@ pub(super) enum Request<'a> {
     Stack { batches: Vec<Batches> },
     /// Asks for samples of the user's data, as [`Gathered`].
     Gather { samples: Batches },
+    /// As `Gather`, but it refuses samples that would not be the same in every batch.
+    GatherFixed { samples: Batches },
+    /// Asks for the shape of one of these samples, as [`Shaped`]. It refuses samples that cannot be augmented.
+    ImageShape { samples: Batches },
+    /// Asks for the labels of the user's one dataset and of their test set, as [`Labelled`].
+    Labels {},
+    /// Deals out the user's one dataset: each client in turn gets as many of `rows` as `sizes` says. The labels of the
+    /// `flipped` clients move on among the `classes`, and the rows of `validation` become the test set.
+    Divide {
+        rows: Packed<u32>,
+        sizes: Packed<u32>,
+        flipped: Packed<u32>,
+        classes: usize,
+        validation: Option<Packed<u32>>,
+    },
     /// Calls the user's model function. The answer is [`Built`].
     Build {
         hook: &'a Hook,
@@ -31,7 +47,7 @@ pub(super) enum Request<'a> {
     /// In place of `Build`, makes the PyTorch twin of a built-in model, for the user's `hook` to train.
     BuildTwin {
         hook: &'a Hook,
-        layers: Vec<LayerConfig>,
+        design: Design,
         weights: Packed<f32>,
         gpu: Option<usize>,
         format: Format,
@@ -44,6 +60,12 @@ pub(super) enum Request<'a> {
     Examine { trial: Batches, survey: Batches },
     /// Asks for the initial model, as [`Described`].
     Describe { with_constants: bool },
+    /// Asks for the model as a graph, as [`Traced`]. `extent` has the height, width and channels of the graph's input.
+    Trace { example: Batches, extent: [usize; 3] },
+    /// Asks for the weights at which a graph is compared with PyTorch, as [`Unsettled`].
+    Unsettle { survey: Batches },
+    /// Asks what PyTorch makes of one batch at those weights, as [`Reference`].
+    Reference { samples: Batches },
     /// Asks for the cost of the forward pass of one sample of `survey`, as [`Counted`].
     CountFlops { weights: &'a Packed<f32>, survey: Batches },
     /// Asks for the mean class number of each of the user's clients, as [`Averaged`]. The model's output for `survey`
@@ -57,6 +79,14 @@ pub(super) enum Request<'a> {
     ScoreOwn { version: u32, seed: u64, samples: Batches, state: Packed<u8> },
     /// Samples of a client. The answer is [`Probed`].
     Probe { version: u32, seed: u64, samples: Batches },
+}
+
+/// A built-in model, as a list of layers or as the name of a preset.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Design {
+    Layers(Vec<LayerConfig>),
+    Preset(Network),
 }
 
 /// How the rows of a built-in source become a model's inputs.
@@ -135,6 +165,9 @@ pub(super) struct Batches {
     table: Option<Table>,
     rows: Packed<u32>,
     batch: usize,
+    /// If the rows are augmented, the three fields of each one's [`View`] as signed bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    views: Option<Packed<u8>>,
 }
 
 #[derive(Serialize)]
@@ -146,7 +179,12 @@ struct Table {
 
 impl Batches {
     pub(super) fn own(client: Option<u32>, rows: Vec<u32>, batch: usize) -> Self {
-        Self { client, table: None, rows: Packed(rows), batch }
+        Self { client, table: None, rows: Packed(rows), batch, views: None }
+    }
+
+    pub(super) fn in_views(self, views: impl Iterator<Item = View>) -> Self {
+        let bytes = |view: View| [view.top as u8, view.left as u8, view.is_mirrored.into()];
+        Self { views: Some(Packed(views.take(self.rows.len()).flat_map(bytes).collect())), ..self }
     }
 
     /// Each sample goes along once, however often `rows` names it.
@@ -161,7 +199,7 @@ impl Batches {
             Features::Floats(table) => (false, table.iter().flat_map(|value| value.to_le_bytes()).collect()),
         };
         let table = Table { is_bytes, features: Packed(features), labels: Packed(labels) };
-        Self { client: None, table: Some(table), rows, batch }
+        Self { client: None, table: Some(table), rows, batch, views: None }
     }
 }
 
@@ -177,6 +215,54 @@ pub(super) struct Loaded {
     pub(super) files: Vec<String>,
     /// Which of `seed`, `clients` and `path` the function was called with.
     pub(super) taken: Vec<String>,
+    /// Whether it returned one dataset for all the clients, which is then listed as the only client.
+    pub(super) is_pool: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Labelled {
+    /// There are none unless each sample has one class label.
+    pub(super) labels: Option<[Packed<u32>; 2]>,
+}
+
+#[derive(PartialEq, Deserialize)]
+pub(super) struct Divided {}
+
+#[derive(Deserialize)]
+pub(super) struct Shaped {
+    pub(super) shape: Vec<usize>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Traced {
+    pub(super) graph: Graph,
+    /// The values of the graph's constant tensors.
+    pub(super) frozen: Packed<f32>,
+    /// PyTorch's version.
+    pub(super) version: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Unsettled {
+    pub(super) weights: Packed<f32>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Reference {
+    /// Each sample's loss in evaluation mode.
+    pub(super) evaluation_losses: Truth,
+    /// The batch's mean loss in training mode.
+    pub(super) training_loss: Truth,
+    /// For each tensor of the flat model, its gradient or, for a buffer, its value after the training pass.
+    pub(super) tensors: Vec<Truth>,
+}
+
+/// A result that PyTorch worked out in float64.
+#[derive(Deserialize)]
+pub(super) struct Truth {
+    pub(super) values: Packed<f32>,
+    /// The Euclidean distance from it of PyTorch's result in float32.
+    pub(super) rounding: f64,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]

@@ -6,15 +6,20 @@
 mod build;
 mod crew;
 mod data;
+mod gather;
 mod messages;
+mod native;
 mod own_data;
+mod pool;
 mod questions;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod tests_with_torch;
 
-pub(crate) use own_data::gather;
+pub(crate) use gather::gather;
+pub(crate) use native::{Tracing, trace};
+pub(crate) use own_data::{OwnData, load_own_data};
 
 use crate::backend::{Backend, Change, Course, Scores, Trained};
 use crate::local;
@@ -50,10 +55,28 @@ pub(crate) struct Learner {
     model: Description,
     /// The user's hook for local training, if there is one.
     client_hook: Option<Hooked>,
+    /// What the workers had to say of the model as they built and tried it.
+    warnings: Vec<String>,
 }
 
 impl Learner {
     pub(crate) fn start(settings: Settings, workers: usize, gpu: Option<usize>) -> Result<Self> {
+        let learner = Self::start_quietly(settings, workers, gpu)?;
+        learner.log_warnings();
+        Ok(learner)
+    }
+
+    /// `fallback` says why the native engine does not train in its place. The aggregator shows that, once for a run.
+    pub(crate) fn with_fallback(mut self, fallback: Option<String>) -> Self {
+        self.findings.fallback = fallback;
+        self
+    }
+
+    fn log_warnings(&self) {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    fn start_quietly(settings: Settings, workers: usize, gpu: Option<usize>) -> Result<Self> {
         let mut inputs = Vec::new();
         let origin = Origin::of(&settings, &mut inputs)?;
         let client_hook = settings.client.hook()?;
@@ -72,7 +95,7 @@ impl Learner {
         let client_hook: Option<Hooked> =
             client_hook.map(|hook| crew.ask_all(&hook, &Request::Hook { hook: &hook })).transpose()?;
         client_hook.iter().try_for_each(|hooked| record_files(&hooked.files, &mut inputs))?;
-        built.warnings.iter().chain(&examined.warnings).for_each(|warning| tracing::warn!("{warning}"));
+        let warnings = [&built.warnings[..], &examined.warnings].concat();
         let with_constants = settings.model.saves_constants();
         let constant_bytes = if with_constants { examined.constant_bytes } else { 0 };
         check_limits(&examined, constant_bytes).map_err(|problem| Error::Input(format!("{hook}: {problem}")))?;
@@ -119,7 +142,7 @@ impl Learner {
             inputs,
             ..Description::default()
         };
-        Ok(Self { crew, settings, data, summary, findings, model, client_hook })
+        Ok(Self { crew, settings, data, summary, findings, model, client_hook, warnings })
     }
 
     /// Aligned blocks that shrink towards the end, so that the workers finish together.
@@ -247,6 +270,11 @@ fn spell_out(order: &Order, settings: &Settings, data: &Data) -> messages::Job {
     let Order { job, work, .. } = order;
     let size = data.sizes()[job.client as usize];
     let positions = local::batch_order(settings.seed, job, size, work.samples() as usize);
+    let mut samples = data.client_batches(job.client, positions, work.batch_size as usize);
+    let augment = settings.data.augment;
+    if !augment.is_off() {
+        samples = samples.in_views(augment.views(settings.seed, job.client, job.launch));
+    }
     messages::Job {
         client: data.name(job.client),
         size,
@@ -254,7 +282,7 @@ fn spell_out(order: &Order, settings: &Settings, data: &Data) -> messages::Job {
         weight: job.weight,
         rate: settings.client.rate(job.round),
         seed: local::dropout_key(settings.seed, job),
-        samples: data.client_batches(job.client, positions, work.batch_size as usize),
+        samples,
         correction: None,
         for_hook: None,
     }

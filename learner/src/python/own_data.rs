@@ -1,34 +1,86 @@
 //! The data of the user's own function.
 
 use super::crew::Crew;
-use super::messages::{Batches, Gathered, Loaded, Request};
+use super::messages::{Batches, Fingerprinted, Loaded, Request, Shaped};
+use super::pool::Division;
 use crate::settings::Settings;
-use fedclock_base::{Error, IdKey, Input, Result, Unused, digest};
-use fedclock_data::{Dataset, Features, Owners, Samples, Shape};
+use fedclock_base::{Error, IdKey, Input, Invalid, Result, Unused};
+use fedclock_data::{DataConfig, Shape};
 use fedclock_protocol::{MAX_CLIENTS, MAX_TEST_SAMPLES};
 use fedclock_python::{Hook, source_input};
-use ndarray::Array2;
 use std::path::Path;
 
-/// Samples in one answer to [`Request::Gather`].
-const GATHER_BATCH: usize = 1024;
-/// The most values, and the largest label, that a built-in model gets from Python.
-const MAX_VALUES: usize = 1 << 32;
-const MAX_LABEL: i64 = 1_000_000;
-
 /// What the learner knows of data that stays in the workers. Clients are in id order.
-pub(super) struct OwnData {
-    pub(super) ids: Vec<String>,
-    pub(super) sizes: Vec<u32>,
+pub(crate) struct OwnData {
+    pub(crate) ids: Vec<String>,
+    pub(crate) sizes: Vec<u32>,
     /// Where the user's function listed each client.
     pub(super) places: Vec<u32>,
     pub(super) test_samples: usize,
     pub(super) test_clients: Vec<u32>,
-    /// The settings that the function did not ask for.
-    pub(super) unused: Unused,
+    /// The settings that the function left without effect.
+    pub(crate) unused: Unused,
+    /// Whether the function returned one dataset for all the clients. Until it is divided, that counts as one client.
+    pub(super) is_pool: bool,
+    /// How such a dataset has been divided.
+    pub(crate) division: Option<Division>,
+}
+
+/// Loads the user's data as their own model would get it, only to count it.
+pub(crate) fn load_own_data(settings: &Settings) -> Result<OwnData> {
+    let hook = settings.data_hook()?.expect("the user's own data has a function");
+    OwnData::for_own_model(&mut Crew::start(&settings.python, 1)?, settings, &hook, &mut Vec::new())
 }
 
 impl OwnData {
+    /// Loads the data and applies the settings of `[data]` to it, inside the workers.
+    pub(super) fn for_own_model(
+        crew: &mut Crew,
+        settings: &Settings,
+        hook: &Hook,
+        inputs: &mut Vec<Input>,
+    ) -> Result<Self> {
+        let config = &settings.data;
+        let cannot_change = |key: &str, other_way: &str| {
+            let problem =
+                format!("cannot change data that goes straight to model.python; do this in {hook}{other_way}");
+            Err(Invalid::new(key, problem).into())
+        };
+        if config.normalize.is_some() {
+            return cannot_change("data.normalize", "");
+        }
+        let mut data = Self::load(crew, settings, hook, inputs)?;
+        for (key, share) in [("data.validation", config.validation), ("data.flipped_clients", config.flipped_clients)] {
+            if share > 0.0 && !data.is_pool {
+                return cannot_change(key, ", or let that return one dataset for all the clients");
+            }
+        }
+        if let Some(folder) = folder(settings) {
+            let Fingerprinted { digest } = crew.ask_one(&Request::Fingerprint { folder })?;
+            inputs.push(Input::new(folder, digest));
+        }
+        if !config.augment.is_off() {
+            let Shaped { shape } = crew.ask_one(&Request::ImageShape { samples: Batches::own(None, vec![0], 1) })?;
+            let flat = Shape::flat(shape.iter().product());
+            config.augment.check_fits(Shape::of_extents(&shape).unwrap_or(flat), false)?;
+        }
+        if data.is_pool {
+            data.adopt(Division::make(crew, settings, hook, [data.sizes[0] as usize, data.test_samples])?);
+        }
+        Ok(data)
+    }
+
+    fn adopt(&mut self, division: Division) {
+        let divided = &division.stand_in;
+        self.places = (0..divided.sizes.len() as u32).collect();
+        self.ids = self.places.iter().map(u32::to_string).collect();
+        self.sizes.clone_from(&divided.sizes);
+        self.test_samples = divided.test.len();
+        self.test_clients.clone_from(&divided.test_clients);
+        self.division = Some(division);
+    }
+
+    /// Calls the user's function, and takes its data as it comes.
     pub(super) fn load(crew: &mut Crew, settings: &Settings, hook: &Hook, inputs: &mut Vec<Input>) -> Result<Self> {
         let config = &settings.data;
         inputs.push(hook.input()?);
@@ -42,7 +94,7 @@ impl OwnData {
         Self::sorted(loaded).map_err(|problem| Error::Input(format!("{hook} gave {problem}")))
     }
 
-    fn sorted(Loaded { ids, sizes, test_samples, test_sizes, taken, .. }: Loaded) -> Result<Self, String> {
+    fn sorted(Loaded { ids, sizes, test_samples, test_sizes, taken, is_pool, .. }: Loaded) -> Result<Self, String> {
         if !(1..=MAX_CLIENTS).contains(&ids.len()) {
             return Err(format!("{} clients, and must give 1 to {MAX_CLIENTS}", ids.len()));
         } else if !(1..=MAX_TEST_SAMPLES).contains(&test_samples) {
@@ -56,13 +108,16 @@ impl OwnData {
         let mut by_place = vec![0; keys.len()];
         (0..).zip(&keys).for_each(|(client, (_, place))| by_place[*place as usize] = client);
         let runs = by_place.iter().zip(test_sizes.iter());
-        let mut unused = Unused::default();
-        for name in ["clients", "path"].into_iter().filter(|name| !taken.iter().any(|other| other == name)) {
+        let mut unused = if is_pool { Unused::default() } else { DataConfig::unused_by_own_division() };
+        let only_for_function: &[&str] = if is_pool { &["path"] } else { &["clients", "path"] };
+        for name in only_for_function.iter().filter(|name| !taken.iter().any(|other| other == *name)) {
             let reason = format!("the function in data.python has no parameter `{name}`, or gets it from data.args");
             unused.add(&[&format!("data.{name}")], reason);
         }
         Ok(Self {
             unused,
+            is_pool,
+            division: None,
             ids: keys.iter().map(|(key, _)| key.to_string()).collect(),
             sizes: keys.iter().map(|(_, place)| sizes[*place as usize]).collect(),
             places: keys.iter().map(|(_, place)| *place).collect(),
@@ -87,67 +142,6 @@ pub(super) fn folder(settings: &Settings) -> Option<&Path> {
     settings.data.path.as_deref().filter(|path| path.is_dir())
 }
 
-/// Covers every sample, and who holds it.
-fn digest_of(owners: &Owners, splits: [&Samples; 2]) -> String {
-    let mut digests = vec![digest(owners.ids.join("\0").as_bytes())];
-    for numbers in [&owners.train, &owners.test, &splits[0].labels, &splits[1].labels] {
-        digests.push(digest(bytemuck::cast_slice(numbers)));
-    }
-    for split in splits {
-        if let Features::Floats(table) = &split.features {
-            digests.extend(table.as_slice().map(|values| digest(bytemuck::cast_slice(values))));
-        }
-    }
-    digest(digests.concat().as_bytes())
-}
-
-/// Fetches all of the user's samples, once, for a built-in model.
-pub(crate) fn gather(settings: &Settings, hook: &Hook, inputs: &mut Vec<Input>) -> Result<Dataset> {
-    let mut crew = Crew::start(&settings.python, 1)?;
-    let own = OwnData::load(&mut crew, settings, hook, inputs)?;
-    let refuse = |problem: String| Error::Input(format!("{hook} gave {problem}; for other data, set model.python"));
-    let first: Gathered = crew.ask_one(&Request::Gather { samples: Batches::own(None, vec![0], 1) })?;
-    let Some(shape) = Shape::of_extents(&first.shape).filter(|shape| shape.len() > 0) else {
-        return Err(refuse(format!("samples of shape {:?}, which are no vectors or images", first.shape)));
-    };
-    let count = own.sizes.iter().map(|&size| size as usize).sum::<usize>() + own.test_samples;
-    if count.saturating_mul(shape.len()) > MAX_VALUES {
-        return Err(refuse(format!("{count} samples of {shape}, which is over the limit of {MAX_VALUES} values")));
-    }
-    let mut fetch = |parts: Vec<(Option<u32>, u32)>| {
-        let mut features = Vec::new();
-        let mut labels = Vec::new();
-        for (client, size) in parts {
-            for rows in (0..size).collect::<Vec<_>>().chunks(GATHER_BATCH) {
-                let samples = Batches::own(client, rows.to_vec(), GATHER_BATCH);
-                let part: Gathered = crew.ask_one(&Request::Gather { samples })?;
-                if part.shape != first.shape {
-                    return Err(refuse(format!("samples of the shapes {:?} and {:?}", first.shape, part.shape)));
-                } else if let Some(label) = part.labels.iter().find(|label| !(0..=MAX_LABEL).contains(label)) {
-                    return Err(refuse(format!("the label {label}, which is not from 0 to {MAX_LABEL}")));
-                } else if !part.features.iter().all(|value| value.is_finite()) {
-                    return Err(refuse("a sample that holds NaN or infinity".into()));
-                }
-                features.extend_from_slice(&part.features);
-                labels.extend(part.labels.iter().map(|&label| label as u32));
-            }
-        }
-        let table = Array2::from_shape_vec((labels.len(), shape.len()), features);
-        let table = table.map_err(|_| refuse("inputs and labels that differ in number".into()))?;
-        Ok(Samples { features: Features::Floats(table), labels })
-    };
-    let train = fetch(own.places.iter().copied().map(Some).zip(own.sizes.iter().copied()).collect())?;
-    let test = fetch(vec![(None, own.test_samples as u32)])?;
-    let holders = (0..).zip(&own.sizes).flat_map(|(client, &size)| std::iter::repeat_n(client, size as usize));
-    let owners = Owners { train: holders.collect(), ids: own.ids, test: own.test_clients };
-    if let Some(folder) = folder(settings) {
-        inputs.push(Input::new(folder, digest_of(&owners, [&train, &test])));
-    }
-    let mut dataset = Dataset::of_clients(&settings.data, settings.seed, shape, train, test, owners)?;
-    dataset.unused = own.unused;
-    Ok(dataset)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -162,6 +156,7 @@ mod tests {
             test_sizes,
             files: vec![],
             taken: vec![],
+            is_pool: false,
         })
     }
 

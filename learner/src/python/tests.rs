@@ -98,6 +98,7 @@ fn the_recorded_replies_read_as_the_case_worked_by_hand() {
         test_sizes: Packed(vec![0, 1]),
         files,
         taken: vec![],
+        is_pool: false,
     };
     assert_eq!(loaded, next(rest));
     assert_eq!(next::<Fingerprinted>(rest).digest.len(), 64);
