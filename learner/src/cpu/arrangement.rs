@@ -1,92 +1,134 @@
-//! Moves a model between PyTorch's flat order and the networks' own layout.
+//! Moves a model between PyTorch's flat order and the layouts that the operators want.
 
-use fedclock_protocol::TensorInfo;
+use super::buffer::{Buffer, LINE};
+use crate::model::Model;
+use fedclock_graph::{Role, Tensor, TensorId};
 use std::ops::Range;
 
 /// So many rows of a matrix are transposed side by side.
 const BAND: usize = 4;
 
+/// How a tensor is stored. Seen as a matrix in PyTorch's order, its element (r, c) lies at `rows[r] + columns[c]`.
+pub(super) struct Layout {
+    pub(super) rows: Vec<u32>,
+    pub(super) columns: Vec<u32>,
+    /// The floats that it takes. Those that hold no element are padding, which is zero and stays so.
+    pub(super) len: usize,
+}
+
+struct Placed {
+    tensor: Tensor,
+    /// Without one, the tensor keeps PyTorch's order.
+    layout: Option<Layout>,
+    /// Its place in the arranged model or, for a constant, in [`Arrangement::constants`]. It is whole cache lines.
+    range: Range<usize>,
+}
+
 pub(super) struct Arrangement {
-    /// Each tensor's place in the flat model, and how it lies in the networks' layout.
-    tensors: Vec<(Range<usize>, Stored)>,
-}
-
-enum Stored {
-    /// A matrix whose columns lie one after another from `start`, `stride` apart.
-    Transposed { rows: usize, columns: usize, start: usize, stride: usize },
-    /// Any other tensor, with the position of each value.
-    Listed(Vec<u32>),
-}
-
-impl Stored {
-    fn of(tensor: &TensorInfo, positions: &[u32]) -> Self {
-        if let [rows, columns] = tensor.shape[..]
-            && columns > 1
-        {
-            let start = positions[0] as usize;
-            let stride = positions[1].saturating_sub(positions[0]) as usize;
-            let if_transposed = (0..rows).flat_map(|row| (0..columns).map(move |column| start + column * stride + row));
-            if if_transposed.eq(positions.iter().map(|&at| at as usize)) {
-                return Self::Transposed { rows, columns, start, stride };
-            }
-        }
-        Self::Listed(positions.to_vec())
-    }
+    tensors: Vec<Placed>,
+    /// An arranged model has its parameters in so many floats, and its buffers after them.
+    pub(super) trained_len: usize,
+    pub(super) len: usize,
+    pub(super) constants: Buffer,
+    flat_len: usize,
 }
 
 impl Arrangement {
-    /// `positions` says where each value of the flat model lies in the networks' layout.
-    pub(super) fn new(tensors: &[TensorInfo], positions: &[u32]) -> Self {
-        let mut end = 0;
-        let place = |tensor: &TensorInfo| {
-            let range = end..end + tensor.elements();
-            end = range.end;
-            (range.clone(), Stored::of(tensor, &positions[range]))
-        };
-        Self { tensors: tensors.iter().map(place).collect() }
+    pub(super) fn new(model: &Model, layouts: Vec<(TensorId, Layout)>) -> Self {
+        let unplaced = |&tensor: &Tensor| Placed { tensor, layout: None, range: 0..0 };
+        let mut tensors: Vec<Placed> = model.graph.tensors.iter().map(unplaced).collect();
+        for (id, layout) in layouts {
+            tensors[id].layout = Some(layout);
+        }
+        let trained_len = place(&mut tensors, Role::Parameter, 0);
+        let len = place(&mut tensors, Role::Buffer, trained_len);
+        let mut constants = Buffer::zeros(place(&mut tensors, Role::Constant, 0));
+        for placed in tensors.iter().filter(|placed| placed.tensor.role == Role::Constant) {
+            placed.arrange(&model.frozen, &mut constants);
+        }
+        Self { tensors, trained_len, len, constants, flat_len: model.parameters }
     }
 
-    /// It leaves the padding of `arranged` as it is.
+    #[inline]
+    pub(super) fn place_of(&self, tensor: TensorId) -> (Role, Range<usize>) {
+        let placed = &self.tensors[tensor];
+        (placed.tensor.role, placed.range.clone())
+    }
+
+    fn of_flat_model(&self) -> impl Iterator<Item = &Placed> {
+        self.tensors.iter().filter(|placed| placed.tensor.role != Role::Constant)
+    }
+
+    /// `flat` may end before the buffers. This leaves the rest of `arranged` as it is, padding included.
     pub(super) fn arrange(&self, flat: &[f32], arranged: &mut [f32]) {
-        for (range, stored) in &self.tensors {
-            let values = &flat[range.clone()];
-            match *stored {
-                Stored::Transposed { rows, columns, start, stride } => {
-                    transpose([rows, columns], values, columns, &mut arranged[start..], stride);
-                }
-                Stored::Listed(ref positions) => {
-                    positions.iter().zip(values).for_each(|(&at, &value)| arranged[at as usize] = value);
-                }
-            }
+        for placed in self.of_flat_model().filter(|placed| placed.tensor.offset < flat.len()) {
+            placed.arrange(flat, arranged);
         }
     }
 
     pub(super) fn flatten(&self, arranged: &[f32]) -> Vec<f32> {
-        let mut flat = Vec::with_capacity(self.tensors.last().map_or(0, |(range, _)| range.end));
-        for (range, stored) in &self.tensors {
-            match *stored {
-                Stored::Transposed { rows, columns, start, stride } => {
-                    flat.resize(range.end, 0.0);
-                    transpose([columns, rows], &arranged[start..], stride, &mut flat[range.clone()], columns);
-                }
-                Stored::Listed(ref positions) => flat.extend(positions.iter().map(|&at| arranged[at as usize])),
-            }
-        }
+        let mut flat = vec![0.0; self.flat_len];
+        self.of_flat_model().for_each(|placed| placed.flatten(arranged, &mut flat));
         flat
     }
 }
 
-/// Writes the rows of `from` as the columns of `to`. A stride is the distance from one row to the next.
-fn transpose([rows, columns]: [usize; 2], from: &[f32], from_stride: usize, to: &mut [f32], to_stride: usize) {
-    let row = |number: usize| &from[number * from_stride..][..columns];
-    let banded_rows = rows - rows % BAND;
-    for top in (0..banded_rows).step_by(BAND) {
-        let band: [&[f32]; BAND] = std::array::from_fn(|offset| row(top + offset));
-        for (column, target) in (0..columns).zip(to[top..].chunks_mut(to_stride)) {
-            target[..BAND].copy_from_slice(&band.map(|row| row[column]));
+/// Puts the tensors of one role one after another from `start` on, and returns where they end.
+fn place(tensors: &mut [Placed], role: Role, start: usize) -> usize {
+    let mut end = start;
+    for placed in tensors.iter_mut().filter(|placed| placed.tensor.role == role) {
+        let len = placed.layout.as_ref().map_or(placed.tensor.len, |layout| layout.len);
+        placed.range = end..end + len.next_multiple_of(LINE);
+        end = placed.range.end;
+    }
+    end
+}
+
+/// Whether these are [`BAND`] rows that are stored side by side, so that a column of them moves as one piece.
+fn is_band(rows: &[u32]) -> bool {
+    rows.len() == BAND && rows.array_windows().all(|[row, next]| row + 1 == *next)
+}
+
+impl Placed {
+    fn arrange(&self, flat: &[f32], arranged: &mut [f32]) {
+        let values = &flat[self.tensor.range()];
+        let stored = &mut arranged[self.range.clone()];
+        let Some(Layout { rows, columns, .. }) = &self.layout else {
+            return stored[..values.len()].copy_from_slice(values);
+        };
+        let width = columns.len();
+        for (rows, values) in rows.chunks(BAND).zip(values.chunks(BAND * width)) {
+            if is_band(rows) {
+                let band: [&[f32]; BAND] = std::array::from_fn(|row| &values[row * width..][..width]);
+                for (column, &at) in columns.iter().enumerate() {
+                    stored[(rows[0] + at) as usize..][..BAND].copy_from_slice(&band.map(|row| row[column]));
+                }
+                continue;
+            }
+            for (&row, values) in rows.iter().zip(values.chunks(width)) {
+                columns.iter().zip(values).for_each(|(&at, &value)| stored[(row + at) as usize] = value);
+            }
         }
     }
-    for number in banded_rows..rows {
-        to[number..].iter_mut().step_by(to_stride).zip(row(number)).for_each(|(target, &value)| *target = value);
+
+    fn flatten(&self, arranged: &[f32], flat: &mut [f32]) {
+        let values = &mut flat[self.tensor.range()];
+        let stored = &arranged[self.range.clone()];
+        let Some(Layout { rows, columns, .. }) = &self.layout else {
+            return values.copy_from_slice(&stored[..values.len()]);
+        };
+        let width = columns.len();
+        for (rows, values) in rows.chunks(BAND).zip(values.chunks_mut(BAND * width)) {
+            if is_band(rows) {
+                for (column, &at) in columns.iter().enumerate() {
+                    let piece = &stored[(rows[0] + at) as usize..][..BAND];
+                    (0..BAND).for_each(|row| values[row * width + column] = piece[row]);
+                }
+                continue;
+            }
+            for (&row, values) in rows.iter().zip(values.chunks_mut(width)) {
+                columns.iter().zip(values).for_each(|(&at, value)| *value = stored[(row + at) as usize]);
+            }
+        }
     }
 }

@@ -2,9 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// The floats in a cache line, which is also the widest vector.
+pub(super) const LINE: usize = 16;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Line([f32; 16]);
+struct Line([f32; LINE]);
 
 /// Floats that start on a cache line, so that no whole vector straddles two.
 #[derive(Clone, Default)]
@@ -15,7 +18,15 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub(super) fn zeros(len: usize) -> Self {
-        Self { lines: bytemuck::zeroed_vec(len.div_ceil(16)), len }
+        Self { lines: bytemuck::zeroed_vec(len.div_ceil(LINE)), len }
+    }
+
+    /// The first `len` floats, for use as scratch memory. The buffer grows if it must, so they may hold anything.
+    pub(super) fn room_for(&mut self, len: usize) -> &mut [f32] {
+        if self.len < len {
+            *self = Self::zeros(len);
+        }
+        &mut self[..len]
     }
 }
 

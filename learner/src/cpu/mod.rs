@@ -2,15 +2,18 @@
 
 mod arrangement;
 mod buffer;
-mod conv;
 mod delta;
+mod elementwise;
+mod ends;
 mod kernels;
-mod linear;
 mod network;
-mod stage;
+mod operator;
+mod operators;
+mod optimizer;
+mod panels;
 #[cfg(test)]
 mod tests;
-mod unweighted;
+mod weights;
 mod worker;
 
 use crate::backend::{Change, Course, Trained, Trainer};
@@ -27,6 +30,7 @@ use pulp::Simd;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use weights::{Access, Weights};
 use worker::{EVALUATION_BATCH, Worker};
 
 /// A trainer on the widest vectors that this processor has.
@@ -70,8 +74,6 @@ struct CpuTrainer<S> {
     /// Made as they are first needed.
     workers: Vec<Worker<S>>,
     arrangement: Arrangement,
-    /// The length of a model in the networks' own layout.
-    weights_len: usize,
     versions: BTreeMap<u32, Buffer>,
     /// Model-sized buffers that are free.
     spare: Mutex<Vec<Buffer>>,
@@ -80,12 +82,11 @@ struct CpuTrainer<S> {
 impl<S: Simd> CpuTrainer<S> {
     fn new(simd: S, workload: Arc<Workload>, threads: usize) -> Self {
         let worker = Worker::new(simd, &workload);
-        let arrangement = Arrangement::new(&workload.model.tensors, &worker.network.positions());
+        let arrangement = Arrangement::new(&workload.model, worker.network.layouts());
         Self {
             simd,
             workload,
             threads,
-            weights_len: worker.network.weights_len(),
             workers: vec![worker],
             arrangement,
             versions: BTreeMap::new(),
@@ -96,13 +97,9 @@ impl<S: Simd> CpuTrainer<S> {
     fn score_rows(&mut self, version: u32, samples: &Samples, rows: Range<usize>) -> Vec<(f32, u8)> {
         let mut scores = vec![(0.0, 0); rows.len()];
         self.share(scores.chunks_mut(EVALUATION_BATCH).enumerate(), |this, worker, (batch, scores)| {
-            worker.evaluate(
-                &this.workload,
-                &this.versions[&version],
-                samples,
-                rows.start + batch * EVALUATION_BATCH,
-                scores,
-            );
+            let access = Access::Evaluating(&this.versions[&version]);
+            let weights = Weights { arrangement: &this.arrangement, access };
+            worker.evaluate(&this.workload, weights, samples, rows.start + batch * EVALUATION_BATCH, scores);
         });
         scores
     }
@@ -123,7 +120,7 @@ impl<S: Simd> CpuTrainer<S> {
     }
 
     fn free_buffer(&self) -> Buffer {
-        lock(&self.spare).pop().unwrap_or_else(|| Buffer::zeros(self.weights_len))
+        lock(&self.spare).pop().unwrap_or_else(|| Buffer::zeros(self.arrangement.len))
     }
 
     /// Calls `work` on every item. Threads take the next item as they come free.
@@ -173,7 +170,7 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
         self.share(orders.iter().zip(&mut measured).enumerate(), |this, worker, (place, (order, measured))| {
             let start = &this.versions[&order.job.version];
             let mut sum = this.free_buffer();
-            *measured = worker.train(&this.workload, order, start, None, &mut sum);
+            *measured = worker.train(&this.workload, &this.arrangement, order, start, None, &mut sum);
             let add = |kept: &mut Buffer, other: Buffer| {
                 vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
                 lock(&this.spare).push(other);
@@ -190,7 +187,9 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
             let correction = course.correction(place).map(|flat| this.arranged(&flat));
             let start = &this.versions[&order.job.version];
             let mut delta = this.free_buffer();
-            let measured = worker.train(&this.workload, &unweighted(order), start, correction.as_deref(), &mut delta);
+            let order = &unweighted(order);
+            let measured =
+                worker.train(&this.workload, &this.arrangement, order, start, correction.as_deref(), &mut delta);
             lock(&this.spare).extend(correction);
             let values = this.flattened(delta);
             course.deliver(place, measured.map(|measured| Change::new(values, measured)));

@@ -1,6 +1,7 @@
 //! Tests of the CPU back end as a whole, at every vector width.
 
 use super::*;
+use crate::testing::graphs::GraphCase;
 use crate::testing::plans::{Plan, assert_orders_are_independent};
 use crate::testing::{assert_matches_reference, job, odd_workloads, preset_workloads, usual, wide_workloads, workload};
 use fedclock_data::Shape;
@@ -20,6 +21,21 @@ fn every_width(workload: &Arc<Workload>) -> [Box<dyn Trainer>; 4] {
 fn every_vector_width_matches_the_reference_on_presets_and_odd_shapes() {
     for (context, workload) in preset_workloads().chain(wide_workloads()).chain(odd_workloads().take(200)) {
         assert_matches_reference(&workload, &mut every_width(&workload), &context);
+    }
+}
+
+#[test]
+fn every_primitive_has_pytorchs_gradients_at_every_vector_width() {
+    for case in GraphCase::stored() {
+        every_width(&case.workload).iter_mut().for_each(|trainer| case.assert_followed_by(&mut **trainer));
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch and torchvision"]
+fn random_graphs_wide_layers_and_torchvisions_models_have_pytorchs_gradients() {
+    for case in GraphCase::generated() {
+        every_width(&case.workload).iter_mut().for_each(|trainer| case.assert_followed_by(&mut **trainer));
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the tests of every back end share: small workloads, and the comparison with the plain reference.
 
+pub(crate) mod graphs;
 pub(crate) mod plans;
 mod reference;
 

@@ -1,50 +1,51 @@
-//! Local training in the plainest terms: `f64`, PyTorch's layouts, one sample at a time. The fast back ends are tested
-//! against this, and this against PyTorch.
+//! Local training of a list of layers in the plainest terms: `f64`, one sample at a time, and nothing fused. The fast
+//! back ends are tested against this, and this against PyTorch.
 
 use crate::local::DropoutMask;
-use crate::model::{Layer, Op};
 use crate::workload::Workload;
 use fedclock_data::{Features, Samples};
+use fedclock_graph::{Graph, Node, Op, Pool, Reduction, Window};
 use fedclock_protocol::{Measured, Order};
 
-/// Calls `term(output, input, weight, factor)` for every product in a layer: output += factor × input × weight, where
+/// Calls `term(output, input, weight, factor)` for every product in a node: output += factor × input × weight, where
 /// an absent weight is 1. Given its input every layer is such a sum, and its gradients follow from the same terms.
 fn for_each_term(
-    layer: &Layer,
+    graph: &Graph,
+    node: &Node,
     x: &[f64],
     mask: &dyn Fn(usize) -> f64,
     mut term: impl FnMut(usize, usize, Option<usize>, f64),
 ) {
-    let Layer { input, output, offset, .. } = *layer;
+    let Node { input, output, .. } = *node;
     for o in 0..output.len() {
-        let (channel, pixel) = (o / output.pixels(), o % output.pixels());
-        let filter = offset + channel * layer.fan_in();
-        let under = |window: crate::model::Window| {
-            let (top, left) = (pixel / output.width * window.stride, pixel % output.width * window.stride);
-            (0..window.size * window.size).filter_map(move |k| {
-                let y = (top + k / window.size).checked_sub(window.padding).filter(|&y| y < input.height)?;
-                let x = (left + k % window.size).checked_sub(window.padding).filter(|&x| x < input.width)?;
-                Some((y * input.width + x, k))
+        let (pixel, channel) = (o / output.channels, o % output.channels);
+        // The start of each input pixel under the window, with its tap.
+        let under = |Window { size, stride, padding, .. }: Window| {
+            let (top, left) = (pixel / output.width * stride[0], pixel % output.width * stride[1]);
+            (0..size[0] * size[1]).filter_map(move |tap| {
+                let y = (top + tap / size[1]).checked_sub(padding[0]).filter(|&y| y < input.height)?;
+                let x = (left + tap % size[1]).checked_sub(padding[1]).filter(|&x| x < input.width)?;
+                Some(((y * input.width + x) * input.channels, tap))
             })
         };
-        let plane = channel * input.pixels();
-        match layer.op {
-            Op::Linear => (0..input.len()).for_each(|i| term(o, i, Some(filter + i), 1.0)),
-            Op::Conv(window) => under(window).for_each(|(at, k)| {
+        match node.op {
+            Op::Conv(conv) => under(conv.window).for_each(|(at, tap)| {
+                let filter = graph.tensors[conv.weight].offset + channel * input.channels * conv.window.taps();
                 for c in 0..input.channels {
-                    term(o, c * input.pixels() + at, Some(filter + c * window.size * window.size + k), 1.0);
+                    term(o, at + c, Some(filter + c * conv.window.taps() + tap), 1.0);
                 }
             }),
-            Op::MaxPool(window) => {
-                let best = under(window).map(|(at, _)| plane + at).reduce(|a, b| if x[b] > x[a] { b } else { a });
+            Op::Pool(Pool { reduction: Reduction::Max, window: Some(window) }) => {
+                let best = under(window).map(|(at, _)| at + channel).reduce(|a, b| if x[b] > x[a] { b } else { a });
                 term(o, best.unwrap(), None, 1.0);
             }
-            Op::AvgPool(window) => {
-                under(window).for_each(|(at, _)| term(o, plane + at, None, (window.size as f64).powi(-2)))
+            Op::Pool(Pool { window: Some(window), .. }) => {
+                under(window).for_each(|(at, _)| term(o, at + channel, None, 1.0 / window.taps() as f64))
             }
-            Op::Relu => term(o, o, None, f64::from(x[o] > 0.0)),
-            Op::Dropout(_) => term(o, o, None, mask(o)),
-            Op::Flatten => term(o, o, None, 1.0),
+            Op::Activate { .. } => term(o, o, None, f64::from(x[o] > 0.0)),
+            Op::Dropout { .. } => term(o, o, None, mask(channel * output.pixels() + pixel)),
+            Op::Gather { ref sources } => term(o, sources[o] as usize, None, 1.0),
+            _ => unreachable!("no layer becomes {:?}", node.op),
         }
     }
 }
@@ -61,24 +62,29 @@ fn sample(
         Features::Bytes(table) => table.row(row).iter().map(|&x| x.into()).collect(),
         Features::Floats(table) => table.row(row).iter().map(|&x| x.into()).collect(),
     };
-    let scaled = stored.iter().enumerate().map(|(i, x)| {
-        let [a, b] = workload.data.scaling[i / workload.data.shape.pixels()].map(f64::from);
-        a * x + b
+    let graph = &workload.model.graph;
+    let scaled = (0..stored.len()).map(|i| {
+        let (pixel, channel) = (i / graph.input.channels, i % graph.input.channels);
+        let [a, b] = workload.data.scaling[channel].map(f64::from);
+        a * stored[channel * graph.input.pixels() + pixel] + b
     });
     let keys = step.as_ref().map(|step| (step.0, step.1, step.2));
-    let mask = |layer: &Layer, i: usize| match (layer.op, keys) {
-        (Op::Dropout(p), Some((key, step, place))) => {
-            DropoutMask::new(key, step, layer.index, p).factor(place * layer.input.len() + i).into()
+    let mask = |layer: &Node, i: usize| match (&layer.op, keys) {
+        (&Op::Dropout { p, key, .. }, Some((task_key, step, place))) => {
+            DropoutMask::new(task_key, step, key, p).factor(place * layer.input.len() + i).into()
         }
         _ => 1.0,
     };
-    let bias = |layer: &Layer, o: usize| (layer.fan_in() > 0).then(|| layer.bias_offset() + o / layer.output.pixels());
+    let bias = |layer: &Node, o: usize| match layer.op {
+        Op::Conv(conv) => conv.bias.map(|bias| graph.tensors[bias].offset + o % layer.output.channels),
+        _ => None,
+    };
 
     let mut values: Vec<Vec<f64>> = vec![scaled.collect()];
-    for layer in &workload.model.layers {
+    for layer in &graph.nodes {
         let x = values.last().unwrap();
         let mut y: Vec<f64> = (0..layer.output.len()).map(|o| bias(layer, o).map_or(0.0, |at| w[at])).collect();
-        for_each_term(layer, x, &|i| mask(layer, i), |o, i, weight, factor| {
+        for_each_term(graph, layer, x, &|i| mask(layer, i), |o, i, weight, factor| {
             y[o] += factor * x[i] * weight.map_or(1.0, |at| w[at])
         });
         values.push(y);
@@ -88,9 +94,9 @@ fn sample(
     if let Some((.., gradient)) = step {
         let mut dy: Vec<f64> =
             (0..logits.len()).map(|class| logits[class].exp() / total - f64::from(class == label)).collect();
-        for (layer, x) in workload.model.layers.iter().zip(&values).rev() {
+        for (layer, x) in graph.nodes.iter().zip(&values).rev() {
             let mut dx = vec![0.0; x.len()];
-            for_each_term(layer, x, &|i| mask(layer, i), |o, i, weight, factor| {
+            for_each_term(graph, layer, x, &|i| mask(layer, i), |o, i, weight, factor| {
                 dx[i] += factor * dy[o] * weight.map_or(1.0, |at| w[at]);
                 weight.into_iter().for_each(|at| gradient[at] += dy[o] * x[i]);
             });

@@ -9,18 +9,10 @@ const UNITS: usize = 3;
 /// Rows of weights that stay in the second-level cache while every sample passes them.
 const BLOCK: usize = 24;
 
-/// `output[s][u] = bias[u] + input[s] · weights[u]`, for rows of `len` floats, a whole number of vectors.
-pub(in crate::cpu) fn dot_rows<S: Simd>(
-    simd: S,
-    input: &[f32],
-    weights: &[f32],
-    bias: &[f32],
-    len: usize,
-    output: &mut [f32],
-) {
-    let (samples, units) = (input.len() / len, bias.len());
-    assert!(len.is_multiple_of(S::F32_LANES) && weights.len() == units * len);
-    let stride = output.len() / samples;
+/// `output[s][u] = input[s] · weights[u]`, for rows of `len` floats, a whole number of vectors.
+pub(in crate::cpu) fn dot_rows<S: Simd>(simd: S, input: &[f32], weights: &[f32], len: usize, output: &mut [f32]) {
+    let (samples, units) = (input.len() / len, weights.len() / len);
+    assert!(len.is_multiple_of(S::F32_LANES) && output.len() == samples * units);
     vectorized!(simd, {
         for block in (0..units).step_by(BLOCK) {
             for sample in (0..samples).step_by(SAMPLES) {
@@ -32,8 +24,7 @@ pub(in crate::cpu) fn dot_rows<S: Simd>(
                     for s in 0..SAMPLES {
                         for u in 0..UNITS {
                             if sample + s < samples && unit + u < units {
-                                output[(sample + s) * stride + unit + u] =
-                                    simd.reduce_sum_f32s(sums[s][u]) + bias[unit + u];
+                                output[(sample + s) * units + unit + u] = simd.reduce_sum_f32s(sums[s][u]);
                             }
                         }
                     }

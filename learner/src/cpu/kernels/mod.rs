@@ -4,14 +4,18 @@
 // Tiles are arrays of registers, and index loops over them are what the compiler unrolls reliably.
 #![allow(clippy::needless_range_loop)]
 
-mod convolve;
+mod channels;
 mod dot;
+mod product;
 mod sparse;
 mod terms;
+mod transpose;
 pub(super) mod vectors;
 
-pub(super) use convolve::{Patches, convolve, panel_position};
+pub(super) use channels::{map_channels, period, sum_channels};
 pub(super) use dot::dot_rows;
+pub(super) use product::{Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width};
 pub(super) use sparse::{Block, Lists, MASK_BITS};
 pub(super) use terms::{Run, add_terms};
+pub(super) use transpose::transpose;
 pub(super) use vectors::{load, padded, store, vectorized};

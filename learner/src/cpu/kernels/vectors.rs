@@ -44,3 +44,15 @@ pub(super) unsafe fn read<S: Simd>(address: *const f32) -> S::f32s {
     // SAFETY: the caller vouches for the range, any bits are a valid vector, and the read needs no alignment.
     unsafe { address.cast::<S::f32s>().read_unaligned() }
 }
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing that the program can see, and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
