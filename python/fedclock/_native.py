@@ -1,0 +1,1 @@
+"""Prepares a traced model for the native engine."""
