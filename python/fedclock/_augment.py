@@ -23,7 +23,8 @@ def viewed(images: Tensor, views: Tensor, padding: Tensor | None = None) -> Tens
 
     Outside of an image the window holds `padding`, which has a value for each channel, or else zeros.
     """
-    count, height, width = len(images), *images.shape[-2:]
+    count = len(images)
+    height, width = images.shape[-2:]
     top, left, is_mirrored = views.long().T[..., None]
     rows = top + torch.arange(height)
     columns = left + torch.arange(width)

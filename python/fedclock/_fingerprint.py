@@ -49,7 +49,7 @@ def _in_memory(parts: Sequence[Samples]) -> Iterator[Any]:
     for part in parts:
         if isinstance(part, Table):
             yield part.inputs, part.targets
-        elif _is_list(part):
+        elif isinstance(part, Indexed) and _is_list(part):
             yield part.dataset
 
 

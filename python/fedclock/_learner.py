@@ -151,7 +151,13 @@ class LearnerWorker:
         return {"type": "built", "warnings": [] if init is None else load_state(self._module, **init)}
 
     def build_twin(
-        self, hook: Message, design: list[Message] | str, weights: bytes, gpu: int | None, format: Message, stepping: Message
+        self,
+        hook: Message,
+        design: list[Message] | str,
+        weights: bytes,
+        gpu: int | None,
+        format: Message,
+        stepping: Message,
     ) -> Message:
         self._device_name = self._choose_device(gpu)
         self._stepping = StepSettings(**stepping)

@@ -1,4 +1,4 @@
-"""A worker's part in the native engine: what it refuses before a trace, and PyTorch's side of the comparison after it."""
+"""A worker's part in the native engine: the refusals before a trace, and PyTorch's side of the comparison."""
 
 import random
 from collections.abc import Callable, Iterator

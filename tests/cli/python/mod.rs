@@ -2,6 +2,7 @@
 
 mod data;
 mod models;
+mod native;
 
 use crate::process::{Process, kill};
 use crate::{Sandbox, repository};
@@ -310,6 +311,9 @@ fn the_model_examples_learn() {
     let lstm = first_and_last("char_lstm", &format!("{few} --set data.path=text"), "perplexity");
     assert!((70.0..90.0).contains(&lstm.0) && lstm.1 < 35.0, "{lstm:?}");
     assert_eq!(sandbox.json("char_lstm/training_perf.json")["task"], "nlp");
+    for example in ["resnet18", "char_lstm"] {
+        assert!(sandbox.text(&format!("{example}/manifest.json")).contains("native engine"), "{example}");
+    }
 
     let sensors = first_and_last("sensors", "", "absolute_error");
     assert!(sensors.0 > 8.0 && sensors.1 < 2.0, "{sensors:?}");
