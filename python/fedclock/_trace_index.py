@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ._channel import Message
-from ._trace_graph import ZERO, Constant, Extent, FlatTensor, Graph, Node
+from ._trace_graph import ZERO, Constant, Extent, FlatTensor, Graph, Node, unavailable
 from ._trace_place import Origin, Unsupported
 
 # More than the samples in any batch that is traced.
@@ -162,6 +162,11 @@ class Builder:
         for sample, numbers in enumerate(rows.numbers):
             index[numbers] = addresses * OWNERS + (sample + 1 if rows.is_owned else 0)
         return index.view(*rows.shape, -1)
+
+    def unavailable(self, like: Tensor, reason: str) -> Tensor:
+        """The index of a tensor that the engine cannot make, which has the shape and the owners of `like`."""
+        rows = self.rows(like[..., None])
+        return self.compute(unavailable(reason), [], Extent(1, 1, len(rows)), rows)[..., 0]
 
     def _add(self, op: Message, inputs: list[Read], output: Extent) -> int:
         input = inputs[0].extent if inputs else output

@@ -45,12 +45,6 @@ def _one_for_each_sample(builder: Builder, index: Tensor) -> Rows:
     return rows
 
 
-def _unavailable(builder: Builder, like: Tensor, reason: str) -> Tensor:
-    """The index of a second result that the engine lacks, which has the shape and the owners of `like`."""
-    rows = builder.rows(like[..., None])
-    return builder.compute(unavailable(reason), [], Extent(1, 1, len(rows)), rows)[..., 0]
-
-
 def _slide(builder: Builder, op: Message, index: Tensor, shape: Sequence[int]) -> Tensor:
     """A convolution or a pool on batch × channels × sides, whose result has `shape`."""
     last = index.movedim(1, -1)
@@ -204,7 +198,7 @@ def _average_pool(rank: int, builder: Builder, x: Operand, size: Any, stride: An
 
 def _adaptive_max_pool(rank: int, builder: Builder, x: Operand, _sides: object) -> tuple[Tensor, Tensor]:
     maxima = _pool(builder, x, rank, "max", None)
-    return maxima, _unavailable(builder, maxima, NO_POSITIONS)
+    return maxima, builder.unavailable(maxima, NO_POSITIONS)
 
 
 def _reduce(builder: Builder, x: Operand, axes: Sequence[int] | None, reduction: str) -> Tensor:
@@ -238,7 +232,7 @@ def _max(builder: Builder, x: Operand, axis: object = None, *_: object) -> tuple
     if not isinstance(axis, int):
         raise Unsupported("is supported only along one axis")
     maxima = _reduce(builder, x, [axis], "max")
-    return maxima, _unavailable(builder, maxima, NO_POSITIONS)
+    return maxima, builder.unavailable(maxima, NO_POSITIONS)
 
 
 def _embedding(builder: Builder, table: Any, x: Operand, padding_row: int, is_scaled: bool, *_: object) -> Tensor:
@@ -280,7 +274,7 @@ def _lstm(builder: Builder, x: Operand, states: Any, weights: list[Any], *rest: 
             last_states.append(outputs[1][:, 0])
         sequence = torch.cat(outputs, 2)
     hidden = torch.stack(last_states)
-    cells = _unavailable(builder, hidden, "is supported only if its last cell state, c_n, is not used")
+    cells = builder.unavailable(hidden, "is supported only if its last cell state, c_n, is not used")
     return sequence if settings.is_batch_first else sequence.transpose(0, 1), hidden, cells
 
 

@@ -80,6 +80,8 @@ def record(
 
     if not hasattr(proxy_tensor, "get_proxy_mode"):
         raise Untraceable(f"PyTorch {torch.__version__} is too old to trace it")
+    # A module from torch.compile cannot be traced, but holds the plain one.
+    module = getattr(module, "_orig_mod", module)
     module, parameters, buffers = _copy_on_cpu(module, parameters, buffers)
     module.train(is_training)
     tensors = dict(_named_tensors(module))

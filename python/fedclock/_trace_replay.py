@@ -40,6 +40,7 @@ BLANK_ARGUMENT = {
     **dict.fromkeys(_names("expand_as reshape_as to type_as view_as"), 1),
 }
 TYPES = (torch.float32, torch.int64, torch.int32)
+READS_DATA = "reads a tensor's numbers into Python, so the path may depend on the data"
 
 
 def replay(record: Record, sample: Extent, as_evaluation: bool) -> Graph:
@@ -59,21 +60,20 @@ class _Replay:
                 )
         self._builder = Builder(Graph(sample, list(self._flat.values())), len(record.batch), as_evaluation)
         self._results: dict[fx.Node, Any] = {}
-        # Tensors that outlive the forward pass, or indices of them, by the address of their memory.
+        # What may not be changed in place, by the address of its memory: the model's tensors, and indices of them.
         self._lasting: dict[int, Tensor] = {}
 
     def run(self) -> Graph:
         *nodes, output = self._record.program.graph.nodes
         for node in nodes:
-            call = node.meta.get("call", Call(None))
-            self._builder.origin = Origin(call.reader or _name_of(node), call.place)
+            self._builder.origin = _origin_of(node)
             try:
-                self._results[node] = self._result_of(node, call)
+                self._results[node] = self._result_of(node)
             except Unsupported as reason:
-                raise self._builder.origin.refusal(reason) from None
+                raise _branch_on(node) or self._builder.origin.refusal(reason) from None
         return self._finish(output.args[0])
 
-    def _result_of(self, node: fx.Node, call: Call) -> Any:
+    def _result_of(self, node: fx.Node) -> Any:
         if node.op == "placeholder":
             batch = self._record.batch
             return _traced_like(batch, self._builder.batch().view(batch.shape))
@@ -95,8 +95,9 @@ class _Replay:
             args[place] = torch.zeros(recorded.shape, dtype=recorded.dtype)
         if not _varies([args, list(kwargs.values())]):
             return self._on_constants(node, args, kwargs)
+        call = _call_of(node)
         if call.reader:
-            raise Unsupported("reads a tensor's numbers into Python, so the path may depend on the data")
+            raise Unsupported(READS_DATA)
         result = self._on_traced(node, args, kwargs)
         if not call.has_gradient and any(self._builder.is_trained(part.index) for part in _traced_in(result)):
             raise Unsupported("runs without gradients on what depends on a parameter; freeze that parameter instead")
@@ -132,9 +133,7 @@ class _Replay:
         if name in MOVING or name in MOVING_FLOATS:
             return self._move(node, args, kwargs)
         if name == "detach":
-            if self._builder.is_trained(self._builder.index_of(args[0])):
-                raise Unsupported("stops the gradient of a parameter; freeze that parameter instead")
-            return args[0]
+            return self._detach(node, args[0])
         if name in CONVERTING:
             return self._convert(node, args[0])
         if name in ("copy", "fill", "zero") and _is_in_place(node):
@@ -166,6 +165,18 @@ class _Replay:
         if isinstance(operand, FlatTensor):
             self._lasting[_memory_of(index)] = index
         return index
+
+    def _detach(self, node: fx.Node, operand: Traced | FlatTensor) -> Traced | FlatTensor:
+        index = self._builder.index_of(operand)
+        if not self._builder.is_trained(index):
+            return operand
+        reason = "stops the gradient of a parameter; freeze that parameter instead"
+        if _is_in_place(node):
+            raise Unsupported(reason)
+        # It does no harm if only its type is used, as in `weight.data.new(...)`.
+        detached = self._builder.unavailable(index, reason)
+        self._lasting[_memory_of(detached)] = detached
+        return Traced(detached)
 
     def _convert(self, node: fx.Node, operand: Traced | FlatTensor) -> Traced | FlatTensor:
         before = node.args[0].meta["val"]
@@ -204,7 +215,7 @@ class _Replay:
                 f"the forward pass at {self._record.start} must return one tensor of batch × classes, but gives "
                 f"{gives} for {builder.samples} samples"
             )
-        builder.origin = Origin(_name_of(output), output.meta.get("call", Call(None)).place)
+        builder.origin = _origin_of(output)
         try:
             rows = builder.rows(scores.index)
         except Unsupported as reason:
@@ -214,14 +225,35 @@ class _Replay:
         value = builder.read(rows.addresses, Extent(1, 1, rows.addresses.numel())).value
         if value and builder.graph.nodes[value - 1].op == LOG_SOFTMAX:
             value = builder.graph.nodes[value - 1].inputs[0]
-        if not builder.graph.is_trained[value]:
+        graph = builder.graph.ending_in(value)
+        if not graph.is_trained[-1]:
             raise Untraceable(f"the scores of the forward pass at {self._record.start} depend on no parameter")
-        return builder.graph.ending_in(value)
+        return graph
 
 
 def _name_of(node: fx.Node) -> str:
     """The operator's name without its overload, such as `add_`."""
     return getattr(node.target, "__name__", str(node.target)).split(".")[0]
+
+
+def _call_of(node: fx.Node) -> Call:
+    return node.meta.get("call", Call(None))
+
+
+def _origin_of(node: fx.Node) -> Origin:
+    call = _call_of(node)
+    return Origin(call.reader or _name_of(node), call.place)
+
+
+def _branch_on(node: fx.Node) -> Untraceable | None:
+    """In `if x.sum() > 0`, the sum and the comparison are refused first, but the branch is the real obstacle."""
+    dependents = {node}
+    for later in node.graph.nodes:
+        if dependents.intersection(later.all_input_nodes):
+            if _call_of(later).reader:
+                return _origin_of(later).refusal(READS_DATA)
+            dependents.add(later)
+    return None
 
 
 def _is_in_place(node: fx.Node) -> bool:
