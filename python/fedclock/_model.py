@@ -16,6 +16,20 @@ from ._optimizer import Optimizer, StepSettings
 from ._user import Hook, Refusal
 from ._weights import DTYPES, is_statistic
 
+# On a CPU, convolutions are quicker on images that are stored channels-last. But narrow ones gain nothing, and for very
+# large ones PyTorch takes longer to reorder the weights than it saves.
+CHANNELS_LAST_MIN_CHANNELS = 16
+CHANNELS_LAST_MAX_WEIGHTS = 1 << 20
+
+
+def _are_images(inputs: Any) -> bool:
+    return isinstance(inputs, Tensor) and inputs.ndim == 4 and inputs.dtype == torch.float32
+
+
+def _channels_last(images: Tensor) -> Tensor:
+    """`contiguous` would leave images of one channel as they are, and a convolution would not see the layout."""
+    return torch.empty_like(images, memory_format=torch.channels_last).copy_(images)
+
 
 class Model:
     """What travels is each parameter that is trained, then each buffer of finite floats. The rest is constant."""
@@ -35,12 +49,16 @@ class Model:
         self.device = device
         # What inputs of floats are converted to, for a model that does not take float32.
         self.input_type: torch.dtype | None = None
+        # Only the images change their layout, and the feature maps follow. The weights stay as the user made them.
+        self.is_channels_last = False
         with torch.no_grad():
             self._first_pass(trial)
             self._sort_tensors()
             initial = self.views(self.flat())
             trials = [self.prepared(trial), self.prepared(survey())]
             self.objective = Objective(hook, self.module, self._forward_copy, trials, test_set)
+        if self._gains_from_channels_last(trials[0].inputs):
+            self.is_channels_last = self._works_channels_last(initial, trial)
         # A forward pass may have changed a buffer.
         self._take(initial, training=False)
 
@@ -61,6 +79,35 @@ class Model:
             tried = self._forward(copied(trial))
         if (loss := declared(self.module, "loss")) is not None:
             loss(tried.output, tried.batch.targets)
+
+    def _gains_from_channels_last(self, inputs: Any) -> bool:
+        """It follows from the model and never from a timing, since the layout changes how sums round."""
+        if self.device.type != "cpu" or not _are_images(inputs):
+            return False
+        weights = [layer.weight for layer in self.module.modules() if isinstance(layer, nn.Conv2d)]
+        is_wide = any(len(weight) >= CHANNELS_LAST_MIN_CHANNELS for weight in weights)
+        return is_wide and all(weight.numel() <= CHANNELS_LAST_MAX_WEIGHTS for weight in weights)
+
+    def _works_channels_last(self, weights: list[Tensor], trial: Batch) -> bool:
+        """Code such as `x.view(len(x), -1)` fails on a feature map of that layout, and `as_strided` misreads it."""
+
+        def losses(training: bool, lay_out: Callable[[Tensor], Tensor]) -> Tensor:
+            self._take(weights, training)
+            batch = self.prepared(copied(trial))
+            # Both layouts get the same random numbers.
+            with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(training):
+                tried = Tried(batch, self.module(lay_out(batch.inputs)))
+                if not training:
+                    return self.objective.measure(tried).losses
+                each = self.objective.losses(tried)
+                torch.autograd.grad(each.mean(), self.parameters, allow_unused=True)
+                return each
+
+        try:
+            losses(True, _channels_last)
+            return torch.allclose(losses(False, _channels_last), losses(False, torch.clone), rtol=1e-3, atol=1e-5)
+        except Exception:
+            return False
 
     def _sort_tensors(self) -> None:
         names: dict[Tensor, list[str]] = {}
@@ -177,10 +224,11 @@ class Model:
 
     def _forward(self, batch: Batch) -> Tried:
         batch = self.prepared(batch)
-        return Tried(batch, self.module(batch.inputs))
+        changes_layout = self.is_channels_last and _are_images(batch.inputs)
+        return Tried(batch, self.module(_channels_last(batch.inputs) if changes_layout else batch.inputs))
 
     def prepared(self, batch: Batch) -> Batch:
-        """The batch on the model's device and in its precision."""
+        """The batch on the model's device and in its precision. A client hook gets it so, in the usual layout."""
         if self.device.type == "cpu" and self.input_type is None:
             return batch
 
