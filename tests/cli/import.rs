@@ -87,7 +87,7 @@ fn left_behind(printed: &str) -> Vec<&str> {
 fn assert_runs(sandbox: &Sandbox) {
     let mut config: Table = String::from_utf8(sandbox.read("job.toml")).unwrap().parse().unwrap();
     let data = config["data"].as_table_mut().unwrap();
-    data.retain(|key, _| !["path", "python", "client_map", "shape", "normalize"].contains(&key));
+    data.retain(|key, _| !["path", "python", "client_map", "shape", "normalize", "augment"].contains(&key));
     data.insert("source".into(), "synthetic".into());
     sandbox.write("other.toml", config.to_string());
     let changes = "--set profiles.capacity=generated --set profiles.availability=always --set model.preset=logistic";
@@ -276,13 +276,67 @@ fn images_get_their_systems_size_and_normalisation() {
         job_of(system, "data_set: femnist").has(digits).has(&format!("data.shape = [3, {femnist}, {femnist}]"));
         job_of(system, "data_set: openImg").has(photos).has(&format!("data.shape = [3, {open_images}, {open_images}]"));
         job_of(system, "data_set: Mnist").has(digits).lacks("data.shape");
-        job_of(system, "data_set: cifar10").lacks("data.normalize").says("crops and mirrors");
+        job_of(system, "data_set: cifar10").lacks("data.normalize");
     }
     job_of("fedscale", "data_set: emnist, data_dir: a/")
         .has("data = { source = 'mnist', path = 'a/EMNIST/raw/emnist-balanced-train-images-idx3-ubyte' }")
         .lacks("data.normalize");
     job_of("fedscale", "data_set: cifar100").has("data.source = 'cifar100'").says("only a fork");
     job_of("oort", "data_set: openImg, model: inception_v3").has("data.shape = [3, 299, 299]");
+}
+
+#[test]
+fn images_are_augmented_as_their_system_does_in_training() {
+    job_of("oort", "data_set: cifar10").has("data.augment = { crop = 4, flip = true }").says("crops the test images");
+    for data_set in ["Mnist", "femnist"] {
+        let job = job_of("refl", &format!("data_set: {data_set}"));
+        job.has("data.augment.flip = true").lacks("data.augment.crop").says("mirrors the test images");
+    }
+    job_of("fedscale", "data_set: openImg").has("data.augment.flip = true").never_says("test images");
+    job_of("fedscale", "data_set: emnist").lacks("data.augment");
+}
+
+#[test]
+fn a_preset_takes_the_place_of_a_model_and_says_how_it_differs() {
+    job_of("fedscale", "model: resnet18, data_set: femnist, model_zoo: torchcv")
+        .has("model.preset = 'resnet18'")
+        .never_says("torchvision")
+        .never_says("my_model.py");
+    for (keys, preset, remark) in [
+        ("model: resnet18, model_zoo: fedscale-torch-zoo", "resnet18", "from fedscale-torch-zoo"),
+        ("model: resnet18, task: speech, data_set: google_speech", "resnet18", "a ResNet-18 of its own"),
+        ("model: resnet18, data_set: Mnist", "resnet18", "takes three channels"),
+        ("model: resnet20_cifar10", "resnet20", "group norm in place of batch norm"),
+        ("model: lstm, data_set: shakespeare", "lstm", "may have other sizes"),
+    ] {
+        job_of("fedscale", keys)
+            .has(&format!("model.preset = '{preset}'"))
+            .says(remark)
+            .never_says("not built in, and");
+    }
+}
+
+#[test]
+fn a_model_that_is_not_built_in_gets_a_stand_in_that_takes_its_data() {
+    for (keys, preset) in [
+        ("model: mobilenet_v2", "mobile"),
+        ("model: mobilenet_v2, data_set: openImg", "lenet"),
+        ("model: resnet200", "lenet"),
+        ("model: lr, data_set: shakespeare", "lstm"),
+        ("model: albert, data_set: reddit", "mlp"),
+    ] {
+        let job = job_of("fedscale", keys);
+        job.has(&format!("model.preset = '{preset}'")).says("a small one stands in");
+        assert!(job.config.contains("# python = \"my_model.py:build\"\n# engine = \"auto\"\n"), "{}", job.config);
+    }
+}
+
+#[test]
+fn shakespeare_is_read_from_leafs_files() {
+    job_of("refl", "data_set: shakespeare, data_dir: plays, total_clients: 9")
+        .has("data = { source = 'leaf', path = 'plays' }")
+        .lacks("data.python data.partition data.clients")
+        .says("only a fork");
 }
 
 #[test]

@@ -7,6 +7,19 @@ use crate::import::system::{CLIENT_MAP, System};
 /// The most decoded data that a learner holds, as docs/data.md gives it.
 const LIMIT_GIB: i64 = 16;
 
+/// What the job's samples are, which decides the presets that can take them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Samples {
+    /// Small images of one channel.
+    GreyImages,
+    /// Colour images with sides of up to 32.
+    SmallImages,
+    LargeImages,
+    Text,
+    /// Whatever the user's loader will give.
+    Unknown,
+}
+
 #[derive(Clone, Copy)]
 enum DataSet {
     Cifar10,
@@ -38,27 +51,41 @@ impl DataSet {
             Self::Femnist | Self::OpenImages => "images",
         }
     }
+
+    fn samples(self) -> Samples {
+        match self {
+            Self::Mnist | Self::Emnist => Samples::GreyImages,
+            Self::Cifar10 | Self::Cifar100 | Self::Femnist => Samples::SmallImages,
+            Self::OpenImages => Samples::LargeImages,
+        }
+    }
 }
 
-/// Returns whether the data is images that fedclock reads itself.
-pub(super) fn translate(draft: &mut Draft, model: &str) -> bool {
+pub(super) fn translate(draft: &mut Draft, model: &str) -> Samples {
     draft.table("data");
     let name = draft.word("data_set").unwrap_or("cifar10".into());
-    let data_set = DataSet::named(&name);
-    match data_set {
+    let samples = match DataSet::named(&name) {
         Some(data_set) => {
             draft.write("source", data_set.source(), &format!("data_set {name}"));
             path(draft, data_set);
             clients(draft, data_set);
             transforms(draft, data_set, model);
+            data_set.samples()
         }
-        None => own_loader(draft, &name),
-    }
+        None if name.eq_ignore_ascii_case("shakespeare") => {
+            shakespeare(draft, &name);
+            Samples::Text
+        }
+        None => {
+            own_loader(draft, &name);
+            Samples::Unknown
+        }
+    };
     size_filter(draft);
     if draft.system == System::Oort {
         draft.carry_if_given("flipped_clients", "malicious_clients");
     }
-    data_set.is_some()
+    samples
 }
 
 fn path(draft: &mut Draft, data_set: DataSet) {
@@ -73,6 +100,25 @@ fn path(draft: &mut Draft, data_set: DataSet) {
     draft.write("path", path, &origin);
 }
 
+fn shakespeare(draft: &mut Draft, name: &str) {
+    let system = draft.system;
+    draft.ask(&format!(
+        "only a fork of {system} reads Shakespeare. Check that `path` has LEAF's JSON files of it (docs/data.md)."
+    ));
+    draft.write("source", "leaf", &format!("data_set {name}"));
+    match draft.path("data_dir") {
+        Some(folder) => draft.write("path", folder, "data_dir"),
+        None => draft.write("path", "leaf/data/shakespeare", "where LEAF puts it"),
+    }
+    leave_client_keys(draft, "LEAF's files say whose each sample is");
+}
+
+fn leave_client_keys(draft: &mut Draft, reason: &str) {
+    for key in CLIENT_MAP.keys().into_iter().chain(["total_clients", "partitioning"]) {
+        draft.leave(key, reason);
+    }
+}
+
 fn own_loader(draft: &mut Draft, name: &str) {
     draft.ask(&format!(
         "the dataset {name} is not built in. Write a function that loads it (docs/python.md), or save it as an npz, a \
@@ -80,9 +126,7 @@ fn own_loader(draft: &mut Draft, name: &str) {
     ));
     draft.write("python", "my_data.py:load", "yours to write");
     draft.leave("data_dir", "your own loader reads the data");
-    for key in CLIENT_MAP.keys().into_iter().chain(["total_clients", "partitioning"]) {
-        draft.leave(key, "your own loader says whose each sample is");
-    }
+    leave_client_keys(draft, "your own loader says whose each sample is");
 }
 
 /// Says whose each sample is. Without a map, the systems deal the samples out evenly.
@@ -145,14 +189,15 @@ fn even_split(draft: &mut Draft) {
 fn transforms(draft: &mut Draft, data_set: DataSet, model: &str) {
     let system = draft.system;
     let digit_side = if system == System::FedScale { 32 } else { 28 };
-    draft.differs(&match data_set {
-        DataSet::Cifar10 => format!("{system} crops and mirrors images at random. fedclock does not."),
-        DataSet::Cifar100 => format!("only a fork of {system} reads CIFAR-100, and it may normalise or augment it."),
-        DataSet::Emnist => format!("{system} leaves EMNIST's images on their side. fedclock turns them upright."),
-        _ => format!("{system} mirrors images at random. fedclock does not."),
-    });
+    augmentation(draft, data_set);
     match data_set {
-        DataSet::Cifar10 | DataSet::Cifar100 | DataSet::Emnist => {}
+        DataSet::Cifar10 => {}
+        DataSet::Cifar100 => {
+            draft.differs(&format!("only a fork of {system} reads CIFAR-100, and it may normalise or augment it."));
+        }
+        DataSet::Emnist => {
+            draft.differs(&format!("{system} leaves EMNIST's images on their side. fedclock turns them upright."));
+        }
         DataSet::Mnist => {
             if digit_side != 28 {
                 draft
@@ -175,6 +220,22 @@ fn transforms(draft: &mut Draft, data_set: DataSet, model: &str) {
             normalize(draft, &[0.4914, 0.4822, 0.4465], &[0.2023, 0.1994, 0.2010]);
         }
     }
+}
+
+fn augmentation(draft: &mut Draft, data_set: DataSet) {
+    let system = draft.system;
+    match data_set {
+        DataSet::Cifar10 => {
+            draft.differs(&format!("{system} also crops the test images at random. fedclock does not."));
+            draft.write_fixed("augment.crop", 4);
+        }
+        DataSet::Mnist | DataSet::Femnist => {
+            draft.differs(&format!("{system} also mirrors the test images at random. fedclock does not."));
+        }
+        DataSet::OpenImages => {}
+        DataSet::Cifar100 | DataSet::Emnist => return,
+    }
+    draft.write_fixed("augment.flip", true);
 }
 
 fn normalize(draft: &mut Draft, mean: &[f64], std: &[f64]) {

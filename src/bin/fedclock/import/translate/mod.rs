@@ -7,6 +7,7 @@
 mod client;
 mod data;
 mod example;
+mod model;
 mod profiles;
 mod round;
 mod sampler;
@@ -21,11 +22,11 @@ pub(super) fn translate(draft: &mut Draft) {
     top_level(draft, example);
     let model = draft.word("model").unwrap_or("shufflenet_v2_x2_0".into());
     let policy = server::GradientPolicy::read(draft);
-    let has_images = data::translate(draft, &model);
+    let samples = data::translate(draft, &model);
     if example == Some(Example::Poisoning) {
         example::poisoning(draft);
     }
-    translate_model(draft, &model, has_images);
+    model::translate(draft, &model, samples);
     client::translate(draft, policy);
     round::translate(draft);
     sampler::translate(draft);
@@ -62,23 +63,4 @@ fn ask_about_own_code(draft: &mut Draft, key: &str, usual_files: &[&str]) {
         let system = draft.system;
         draft.ask(&format!("the job's {key} is code of its own. This config does what {system}'s usual code does."));
     }
-}
-
-fn translate_model(draft: &mut Draft, name: &str, has_images: bool) {
-    draft.table("model");
-    let preset = match &*name.to_lowercase() {
-        "lr" | "logistic" => Some("logistic"),
-        "lenet" if has_images => Some("lenet"),
-        _ => None,
-    };
-    if let Some(preset) = preset {
-        draft.write("preset", preset, &format!("model {name}"));
-        return;
-    }
-    draft.ask(&format!(
-        "the model {name} is not built in, and a small one stands in for it. To train yours, write a function that \
-         returns it (docs/python.md) and give `python` in place of `preset`."
-    ));
-    draft.comment("python = \"my_model.py:build\"");
-    draft.write("preset", if has_images { "lenet" } else { "mlp" }, "a stand-in");
 }
