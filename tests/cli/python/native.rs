@@ -195,7 +195,7 @@ fn what_the_native_engine_cannot_train_is_refused_or_left_to_pytorch() {
         assert!(!sandbox.path("refused").exists());
     }
     let lone = "while training client 1: a batch of one sample leaves a BatchNorm of this model only one value";
-    sandbox.fails(&format!("{run} --set data.min_samples=1 --out lone"), 2, lone);
+    sandbox.fails(&format!("{run} --set data.min_samples=1 --out lone"), 1, lone);
 
     let line = format!("{run} --set model.python=native.py:Running --set model.engine=auto --out auto");
     let (code, log) = Process::start(&sandbox, &line).finish();
