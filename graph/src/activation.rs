@@ -58,21 +58,23 @@ impl Clamp {
 
 /// A loop that is compiled once for each activation, with the formulas inlined.
 pub trait UsesFormulas {
-    fn run(self, value: impl Fn(f32) -> f32, slope: impl Fn(f32) -> f32);
+    fn run(self, value: impl Fn(f32) -> f32 + Copy, slope: impl Fn(f32) -> f32 + Copy);
 }
 
 impl Activation {
     #[inline(always)]
     pub fn lend_formulas(self, user: impl UsesFormulas) {
         match self {
-            Self::Clamp(clamp) => user.run(|x| clamp.apply(x), |x| if clamp.is_flat_at(x) { 0.0 } else { 1.0 }),
-            Self::Affine { factor, shift } => user.run(|x| factor * x + shift, |_| factor),
+            Self::Clamp(clamp) => {
+                user.run(move |x| clamp.apply(x), move |x| if clamp.is_flat_at(x) { 0.0 } else { 1.0 })
+            }
+            Self::Affine { factor, shift } => user.run(move |x| factor * x + shift, move |_| factor),
             Self::LeakyRelu { slope } => {
-                user.run(|x| if x > 0.0 { x } else { slope * x }, |x| if x > 0.0 { 1.0 } else { slope })
+                user.run(move |x| if x > 0.0 { x } else { slope * x }, move |x| if x > 0.0 { 1.0 } else { slope })
             }
             Self::Elu { alpha } => user.run(
-                |x| if x > 0.0 { x } else { alpha * exp_minus_one(x) },
-                |x| if x > 0.0 { 1.0 } else { alpha * exp(x) },
+                move |x| if x > 0.0 { x } else { alpha * exp_minus_one(x) },
+                move |x| if x > 0.0 { 1.0 } else { alpha * exp(x) },
             ),
             Self::Sigmoid => user.run(sigmoid, |x| sigmoid(x) * sigmoid(-x)),
             Self::Tanh => user.run(tanh, |x| 1.0 - tanh(x) * tanh(x)),
@@ -106,26 +108,29 @@ fn exp_parts(x: f32) -> (f32, f32) {
     // ln 2 in two parts, of which the first has so few bits that its multiples are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let x = Clamp { min: -40.0, max: 40.0 }.apply(x);
-    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
+    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
     let exponent = shifted - ROUNDER;
-    let r = x - exponent * LN_2[0] - exponent * LN_2[1];
-    // Taylor's series, for |r| ≤ ln 2 / 2.
-    let tail = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0 + r * (1.0 / 5040.0)));
-    let rest = r + r * r * (0.5 + r * (1.0 / 6.0 + r * tail));
+    let r = exponent.mul_add(-LN_2[1], exponent.mul_add(-LN_2[0], x));
+    // Taylor's series from its second power on, for |r| ≤ ln 2 / 2.
+    let mut series = 1.0f32 / 5040.0;
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0] {
+        series = series.mul_add(r, 1.0 / factorial);
+    }
+    let rest = (r * r).mul_add(series, r);
     (f32::from_bits(shifted.to_bits().wrapping_add(127) << 23), rest)
 }
 
 #[inline(always)]
 fn exp(x: f32) -> f32 {
     let (power, rest) = exp_parts(x);
-    power * rest + power
+    power.mul_add(rest, power)
 }
 
 /// It is accurate near 0 too.
 #[inline(always)]
 fn exp_minus_one(x: f32) -> f32 {
     let (power, rest) = exp_parts(x);
-    power * rest + (power - 1.0)
+    power.mul_add(rest, power - 1.0)
 }
 
 #[inline(always)]

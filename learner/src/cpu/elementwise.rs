@@ -19,16 +19,16 @@ pub(super) fn multiply<S: Simd>(simd: S, a: &[f32], b: &[f32], product: &mut [f3
 
 pub(super) fn clamp_in_place<S: Simd>(simd: S, clamp: Option<Clamp>, values: &mut [f32]) {
     if let Some(clamp) = clamp {
-        vectorized!(simd, values.iter_mut().for_each(|value| *value = clamp.apply(*value)))
+        vectorized!(simd, values.iter_mut().for_each(move |value| *value = clamp.apply(*value)))
     }
 }
 
 pub(super) fn activate<S: Simd>(simd: S, activation: Activation, input: &[f32], output: &mut [f32]) {
     struct Values<'a, S>(S, &'a [f32], &'a mut [f32]);
     impl<S: Simd> UsesFormulas for Values<'_, S> {
-        fn run(self, value: impl Fn(f32) -> f32, _: impl Fn(f32) -> f32) {
+        fn run(self, value: impl Fn(f32) -> f32 + Copy, _: impl Fn(f32) -> f32 + Copy) {
             let Self(simd, input, output) = self;
-            vectorized!(simd, output.iter_mut().zip(input).for_each(|(y, &x)| *y = value(x)))
+            vectorized!(simd, output.iter_mut().zip(input).for_each(move |(y, &x)| *y = value(x)))
         }
     }
     activation.lend_formulas(Values(simd, input, output));
@@ -43,9 +43,9 @@ pub(super) fn apply_slope<S: Simd>(
 ) {
     struct Slopes<'a, S>(S, [&'a [f32]; 2], &'a mut [f32]);
     impl<S: Simd> UsesFormulas for Slopes<'_, S> {
-        fn run(self, _: impl Fn(f32) -> f32, slope: impl Fn(f32) -> f32) {
+        fn run(self, _: impl Fn(f32) -> f32 + Copy, slope: impl Fn(f32) -> f32 + Copy) {
             let Self(simd, [incoming, at], outgoing) = self;
-            vectorized!(simd, combine(incoming, at, outgoing, |gradient, x| gradient * slope(x)))
+            vectorized!(simd, combine(incoming, at, outgoing, move |gradient, x| gradient * slope(x)))
         }
     }
     activation.lend_formulas(Slopes(simd, [incoming, at], outgoing));

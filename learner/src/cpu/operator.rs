@@ -45,24 +45,6 @@ impl Pass<'_> {
     pub(super) fn ends_batch(&self) -> bool {
         self.samples.end == self.batch
     }
-
-    /// For a tensor that is added to each row of a value, as a bias is, so that its gradient is the sum of the `incoming`
-    /// rows. `sums` is one row long, and holds the sum so far until the batch ends.
-    #[inline(always)]
-    pub(super) fn add_row_sums(&mut self, tensor: Option<TensorId>, incoming: &[f32], sums: &mut [f32]) {
-        let Some(tensor) = tensor else { return };
-        if self.begins_batch() {
-            sums.fill(0.0);
-        }
-        for row in incoming.chunks_exact(sums.len()) {
-            sums.iter_mut().zip(row).for_each(|(sum, part)| *sum += part);
-        }
-        if self.ends_batch()
-            && let Some(destination) = self.weights.destination(tensor)
-        {
-            destination.add(sums);
-        }
-    }
 }
 
 /// Carries out one stage's [`fedclock_graph::Action`]s. It keeps what its backward pass needs beyond the program's

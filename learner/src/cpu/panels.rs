@@ -1,6 +1,6 @@
 //! Matrices that are stored panel by panel, as the dense product reads them fastest.
 
-use super::kernels::{Right, Target, padded, panel_width, transpose, vectorized};
+use super::kernels::{Right, Target, load_some, padded, panel_width, transpose, vectorized};
 use pulp::Simd;
 
 /// The shape of such a matrix. Each panel has all the rows of `width` columns, and the last one may have padding.
@@ -60,7 +60,7 @@ impl Panels {
                 for (panel, values) in values.chunks(self.width).enumerate() {
                     let place = &mut packed[panel * self.panel_len() + row * self.width..][..self.width];
                     for (vector, place) in S::as_mut_simd_f32s(place).0.iter_mut().enumerate() {
-                        *place = simd.partial_load_f32s(values.get(vector * S::F32_LANES..).unwrap_or_default());
+                        *place = load_some(simd, values.get(vector * S::F32_LANES..).unwrap_or_default());
                     }
                 }
             }
@@ -69,9 +69,14 @@ impl Panels {
 
     /// Copies the first columns of one row out.
     #[inline(always)]
-    pub(super) fn unpack_row(self, packed: &[f32], row: usize, values: &mut [f32]) {
+    pub(super) fn unpack_row<S: Simd>(self, packed: &[f32], row: usize, values: &mut [f32]) {
         for (panel, values) in values.chunks_mut(self.width).enumerate() {
-            values.copy_from_slice(&packed[panel * self.panel_len() + row * self.width..][..values.len()]);
+            let piece = &packed[panel * self.panel_len() + row * self.width..];
+            // A copy of a constant length is a few instructions, and any other is a call.
+            match values.len() == panel_width::<S>() {
+                true => values.copy_from_slice(&piece[..panel_width::<S>()]),
+                false => values.copy_from_slice(&piece[..values.len()]),
+            }
         }
     }
 

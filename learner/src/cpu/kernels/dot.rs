@@ -1,47 +1,62 @@
 //! The forward pass of a linear layer, as dot products of rows.
 
-use super::vectors::{read, vectorized};
+use super::vectors::{has_many_registers, prefetch, read, vectorized};
 use pulp::Simd;
-
-// 12 sums, 3 rows of weights and 1 of input fill the 16 registers of AVX2.
-const SAMPLES: usize = 4;
-const UNITS: usize = 3;
-/// Rows of weights that stay in the second-level cache while every sample passes them.
-const BLOCK: usize = 24;
 
 /// `output[s][u] = input[s] · weights[u]`, for rows of `len` floats, a whole number of vectors.
 pub(in crate::cpu) fn dot_rows<S: Simd>(simd: S, input: &[f32], weights: &[f32], len: usize, output: &mut [f32]) {
+    // The sums, a vector of each row of weights and one of the input fill the registers.
+    if const { has_many_registers::<S>() } {
+        vectorized!(simd, with_tiles::<S, 5, 5>(simd, input, weights, len, output))
+    } else {
+        vectorized!(simd, with_tiles::<S, 4, 3>(simd, input, weights, len, output))
+    }
+}
+
+#[inline(always)]
+fn with_tiles<S: Simd, const SAMPLES: usize, const UNITS: usize>(
+    simd: S,
+    input: &[f32],
+    weights: &[f32],
+    len: usize,
+    output: &mut [f32],
+) {
     let (samples, units) = (input.len() / len, weights.len() / len);
     assert!(len.is_multiple_of(S::F32_LANES) && output.len() == samples * units);
-    vectorized!(simd, {
-        for block in (0..units).step_by(BLOCK) {
-            for sample in (0..samples).step_by(SAMPLES) {
-                for unit in (block..units.min(block + BLOCK)).step_by(UNITS) {
-                    // A tile past the edge repeats the last row, and its extra results are dropped.
-                    let x = std::array::from_fn(|s| &input[(sample + s).min(samples - 1) * len..][..len]);
-                    let w = std::array::from_fn(|u| &weights[(unit + u).min(units - 1) * len..][..len]);
-                    let sums = tile(simd, x, w, len);
-                    for s in 0..SAMPLES {
-                        for u in 0..UNITS {
-                            if sample + s < samples && unit + u < units {
-                                output[(sample + s) * units + unit + u] = simd.reduce_sum_f32s(sums[s][u]);
-                            }
-                        }
+    for unit in (0..units).step_by(UNITS) {
+        // A tile past the edge repeats the last row, and its extra results are dropped.
+        let w = std::array::from_fn(|u| &weights[(unit + u).min(units - 1) * len..][..len]);
+        for (turn, sample) in (0..samples).step_by(SAMPLES).enumerate() {
+            let x = std::array::from_fn(|s| &input[(sample + s).min(samples - 1) * len..][..len]);
+            // Each tile fetches one of the next tiles' rows of weights from memory meanwhile.
+            let coming = weights.as_ptr().wrapping_add((unit + UNITS + turn % UNITS) * len);
+            let sums = tile::<S, SAMPLES, UNITS>(simd, x, w, len, coming);
+            for s in 0..SAMPLES {
+                for u in 0..UNITS {
+                    if sample + s < samples && unit + u < units {
+                        output[(sample + s) * units + unit + u] = simd.reduce_sum_f32s(sums[s][u]);
                     }
                 }
             }
         }
-    })
+    }
 }
 
 #[inline(always)]
-fn tile<S: Simd>(simd: S, x: [&[f32]; SAMPLES], w: [&[f32]; UNITS], len: usize) -> [[S::f32s; UNITS]; SAMPLES] {
+fn tile<S: Simd, const SAMPLES: usize, const UNITS: usize>(
+    simd: S,
+    x: [&[f32]; SAMPLES],
+    w: [&[f32]; UNITS],
+    len: usize,
+    coming: *const f32,
+) -> [[S::f32s; UNITS]; SAMPLES] {
     let mut sums = [[simd.splat_f32s(0.0); UNITS]; SAMPLES];
     let mut at = 0;
     while at < len {
+        prefetch(coming.wrapping_add(at));
         let mut weights = [simd.splat_f32s(0.0); UNITS];
         for u in 0..UNITS {
-            // SAFETY: `dot_rows` cut every row to `len`, a whole number of vectors.
+            // SAFETY: `with_tiles` cut every row to `len`, a whole number of vectors.
             weights[u] = unsafe { read::<S>(w[u].as_ptr().add(at)) };
         }
         for s in 0..SAMPLES {

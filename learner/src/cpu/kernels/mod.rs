@@ -7,15 +7,19 @@
 mod channels;
 mod dot;
 mod product;
+mod rows;
 mod sparse;
 mod terms;
+mod tiles;
 mod transpose;
 pub(super) mod vectors;
 
 pub(super) use channels::{map_channels, period, sum_channels};
 pub(super) use dot::dot_rows;
-pub(super) use product::{Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width};
-pub(super) use sparse::{Block, Lists, MASK_BITS};
+pub(super) use product::{Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width, reads_only_columns};
+pub(super) use rows::add_rows;
+pub(super) use sparse::{Block, Columns, Lists, MASK_BITS};
 pub(super) use terms::{Run, add_terms};
+pub(super) use tiles::{TILES_AT_ONCE, add_outer_products, multiply_tiles};
 pub(super) use transpose::transpose;
-pub(super) use vectors::{load, padded, store, vectorized};
+pub(super) use vectors::{load, load_some, padded, store, vectorized};

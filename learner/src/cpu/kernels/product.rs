@@ -3,15 +3,34 @@
 //! It keeps a tile of a few rows and two vectors of columns in registers. So the right matrix and the target are cut
 //! into *panels* of two vectors' width, and the left one may lie anywhere: two tables say where its elements are.
 
-use super::vectors::{prefetch, read, vectorized};
+use super::vectors::{has_many_registers, load_some, prefetch, read, vectorized};
 use pulp::Simd;
 
 /// A right matrix with no more floats than this stays in the first-level cache.
 const SMALL_MATRIX: usize = 8 << 10;
 
+/// The ways to read the left matrix. They are numbers because a constant parameter cannot be an enum.
+type Reading = u8;
+const ONE_BY_ONE: Reading = 0;
+/// The depth is made of runs of [`RUN`] neighbouring floats, so one entry of its table serves for so many steps.
+const IN_RUNS: Reading = 1;
+/// As [`multiply_lanes`] does.
+const BY_LANES: Reading = 2;
+const RUN: usize = 8;
+
 /// The columns in a panel.
 pub(in crate::cpu) const fn panel_width<S: Simd>() -> usize {
     2 * S::F32_LANES
+}
+
+/// Whether a product reads no floats beyond so many columns. It does if the last panel has less than one vector.
+pub(in crate::cpu) fn reads_only_columns<S: Simd>(columns: usize) -> bool {
+    floats_read::<S>(columns) == columns
+}
+
+fn floats_read<S: Simd>(columns: usize) -> usize {
+    let last_panel = (columns - 1) / panel_width::<S>();
+    columns.max(last_panel * panel_width::<S>() + S::F32_LANES)
 }
 
 /// Element (r, k) is `values[rows[r] + depth[k]]`.
@@ -22,7 +41,7 @@ pub(in crate::cpu) struct Left<'a> {
     pub(in crate::cpu) depth: &'a [u32],
 }
 
-/// Row k of panel p starts at `values[p × panel_stride + k × row_stride]`. Whole vectors of it must be readable.
+/// Row k of panel p starts at `values[p × panel_stride + k × row_stride]`. A whole vector of it must be readable.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Right<'a> {
     pub(in crate::cpu) values: &'a [f32],
@@ -57,27 +76,43 @@ pub(in crate::cpu) enum Outcome<'a> {
 
 /// target(r, c) = Σₖ left(r, k) × right(k, c). Each sum runs in the order of k.
 pub(in crate::cpu) fn multiply<S: Simd>(simd: S, left: Left, right: Right, target: Target, outcome: Outcome) {
-    Product::<false>::checked::<S>(left, right, target, outcome).run(simd);
+    let product = Product::checked(simd, left, right, target, outcome, 1);
+    let is_run =
+        |offsets: &[u32]| offsets.len() == RUN && (offsets[0]..).zip(offsets).all(|(next, &offset)| next == offset);
+    match left.depth.chunks(RUN).all(is_run) {
+        true => product.run::<S, IN_RUNS>(simd),
+        false => product.run::<S, ONE_BY_ONE>(simd),
+    }
 }
 
 /// The same, except that column c takes its left elements from c floats further on. That is a depthwise convolution,
 /// in which each channel meets only itself.
 pub(in crate::cpu) fn multiply_lanes<S: Simd>(simd: S, left: Left, right: Right, target: Target, outcome: Outcome) {
-    Product::<true>::checked::<S>(left, right, target, outcome).run(simd);
+    let whole_columns = floats_read::<S>(right.columns);
+    Product::checked(simd, left, right, target, outcome, whole_columns).run::<S, BY_LANES>(simd);
 }
 
 /// Operands whose every access has been checked to be in bounds.
-struct Product<'a, const BY_LANES: bool> {
+struct Product<'a> {
     left: Left<'a>,
     right: Right<'a>,
     target: Target<'a>,
     outcome: Outcome<'a>,
 }
 
-impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
-    fn checked<S: Simd>(left: Left<'a>, right: Right<'a>, target: Target<'a>, outcome: Outcome<'a>) -> Self {
-        let largest = |table: &[u32]| table.iter().fold(0, |largest, &entry| entry.max(largest)) as usize;
-        let whole_columns = right.columns.next_multiple_of(S::F32_LANES);
+impl<'a> Product<'a> {
+    /// `left_width` floats are read at each element of the left matrix.
+    fn checked<S: Simd>(
+        simd: S,
+        left: Left<'a>,
+        right: Right<'a>,
+        target: Target<'a>,
+        outcome: Outcome<'a>,
+        left_width: usize,
+    ) -> Self {
+        let largest =
+            |table: &[u32]| vectorized!(simd, table.iter().fold(0, |largest, &entry| entry.max(largest))) as usize;
+        let whole_columns = floats_read::<S>(right.columns);
         let last_panel = (right.columns - 1) / panel_width::<S>();
         let before_last = last_panel * panel_width::<S>();
         assert!(left.rows.len() == target.rows.len());
@@ -85,7 +120,7 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
         let target_end = last_panel * target.panel_stride + largest(target.rows) + right.columns - before_last;
         assert!(target_end <= target.values.len() || target.rows.is_empty());
         if let Some(last_row) = left.depth.len().checked_sub(1) {
-            let left_end = largest(left.rows) + largest(left.depth) + if BY_LANES { whole_columns } else { 1 };
+            let left_end = largest(left.rows) + largest(left.depth) + left_width;
             let right_end = last_panel * right.panel_stride + last_row * right.row_stride + whole_columns - before_last;
             assert!(left_end <= left.values.len() && right_end <= right.values.len());
             assert!(last_panel == 0 || right.panel_stride >= panel_width::<S>());
@@ -93,21 +128,25 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
         Self { left, right, target, outcome }
     }
 
-    fn run<S: Simd>(mut self, simd: S) {
+    fn run<S: Simd, const READING: Reading>(mut self, simd: S) {
         let rows = self.left.rows.len();
         let wastes_less = |height: usize, other: usize| rows.next_multiple_of(height) < rows.next_multiple_of(other);
         // A tile needs a general register for each row, and a vector register for each sum.
-        if const { S::F32_LANES >= 16 } {
-            if wastes_less(8, 10) { self.with_tiles::<S, 8, 8>(simd) } else { self.with_tiles::<S, 10, 10>(simd) }
-        } else if wastes_less(4, 6) && rows < 40 {
-            self.with_tiles::<S, 4, 8>(simd)
+        if const { has_many_registers::<S>() } {
+            if wastes_less(8, 10) {
+                self.with_tiles::<S, READING, 8, 8>(simd)
+            } else {
+                self.with_tiles::<S, READING, 10, 10>(simd)
+            }
+        } else if wastes_less(5, 6) && rows < 60 {
+            self.with_tiles::<S, READING, 5, 10>(simd)
         } else {
-            self.with_tiles::<S, 6, 10>(simd)
+            self.with_tiles::<S, READING, 6, 10>(simd)
         }
     }
 
     /// A tile has `ROWS` rows, or `NARROW_ROWS` in a last panel of only one vector.
-    fn with_tiles<S: Simd, const ROWS: usize, const NARROW_ROWS: usize>(&mut self, simd: S) {
+    fn with_tiles<S: Simd, const READING: Reading, const ROWS: usize, const NARROW_ROWS: usize>(&mut self, simd: S) {
         let (rows, columns) = (self.left.rows.len(), self.right.columns);
         // With a small right matrix, the other two are gone through just once. A large one is itself read just once.
         let is_small = self.left.depth.len() * columns <= SMALL_MATRIX && columns > panel_width::<S>();
@@ -116,9 +155,9 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
             let end = rows.min(first + block);
             for (panel, column) in (0..columns).step_by(panel_width::<S>()).enumerate() {
                 if columns - column > S::F32_LANES {
-                    vectorized!(simd, self.tiles::<S, ROWS, 2>(simd, first, end, panel));
+                    vectorized!(simd, self.tiles::<S, READING, ROWS, 2>(simd, first, end, panel));
                 } else {
-                    vectorized!(simd, self.tiles::<S, NARROW_ROWS, 1>(simd, first, end, panel));
+                    vectorized!(simd, self.tiles::<S, READING, NARROW_ROWS, 1>(simd, first, end, panel));
                 }
             }
         }
@@ -126,7 +165,7 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
 
     /// The rows from `first` to `end` of one panel.
     #[inline(always)]
-    fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    fn tiles<S: Simd, const READING: Reading, const ROWS: usize, const VECTORS: usize>(
         &mut self,
         simd: S,
         first: usize,
@@ -136,13 +175,16 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
         let lanes = S::F32_LANES;
         let column = panel * panel_width::<S>();
         let width = (self.right.columns - column).min(VECTORS * lanes);
-        let left = self.left.values.as_ptr().wrapping_add(if BY_LANES { column } else { 0 });
+        let left = self.left.values.as_ptr().wrapping_add(if READING == BY_LANES { column } else { 0 });
         let right = self.right.values.as_ptr().wrapping_add(panel * self.right.panel_stride);
         let target = self.target.values.as_mut_ptr().wrapping_add(panel * self.target.panel_stride);
-        let mut start = [simd.splat_f32s(0.0); VECTORS];
+        // Where each vector starts. A second one that the columns do not fill overlaps the first.
+        let mut starts = [0; VECTORS];
+        starts[VECTORS - 1] = width.saturating_sub(lanes);
+        let mut initial = [simd.splat_f32s(0.0); VECTORS];
         if let Outcome::SetWithBias(bias) = self.outcome {
             for v in 0..VECTORS {
-                start[v] = simd.partial_load_f32s(&bias[column + v * lanes..column + width]);
+                initial[v] = load_some(simd, &bias[column + starts[v]..column + width]);
             }
         }
         let added = if let Outcome::Add(scale) = self.outcome { Some(simd.splat_f32s(scale)) } else { None };
@@ -161,38 +203,34 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
             }
             // SAFETY: `checked` saw that each row plus each offset is within the left values, and that the panel's
             // rows have whole vectors.
-            let sums = unsafe { self.sums::<S, ROWS, VECTORS>(simd, rows, right, start) };
-            if width == VECTORS * lanes {
-                for r in 0..ROWS {
-                    if r < places.len() {
-                        for v in 0..VECTORS {
-                            // SAFETY: `checked` saw that `width` floats of each row are within the target.
-                            unsafe {
-                                let address = target.add(places[r] as usize + v * lanes);
-                                let value = match added {
-                                    Some(scale) => simd.mul_add_e_f32s(scale, sums[r][v], read::<S>(address)),
-                                    None => sums[r][v],
-                                };
-                                address.cast::<S::f32s>().write_unaligned(value);
-                            }
-                        }
+            let mut sums = unsafe { self.sums::<S, READING, ROWS, VECTORS>(simd, rows, right, starts, initial) };
+            for r in 0..ROWS {
+                if r >= places.len() {
+                    continue;
+                }
+                // SAFETY: `checked` saw that `width` floats of each row are within the target, which is borrowed.
+                let row = unsafe { std::slice::from_raw_parts_mut(target.add(places[r] as usize), width) };
+                if VECTORS == 1 && width < lanes {
+                    let sum = sums[r][0];
+                    let value = if let Some(scale) = added {
+                        simd.mul_add_e_f32s(scale, sum, load_some(simd, row))
+                    } else {
+                        sum
+                    };
+                    simd.partial_store_f32s(row, value);
+                    continue;
+                }
+                // The vectors may overlap, so all are read before any is written.
+                if let Some(scale) = added {
+                    for v in 0..VECTORS {
+                        // SAFETY: each vector ends within `width`.
+                        sums[r][v] =
+                            simd.mul_add_e_f32s(scale, sums[r][v], unsafe { read::<S>(row.as_ptr().add(starts[v])) });
                     }
                 }
-                continue;
-            }
-            for r in 0..ROWS {
-                if r < places.len() {
-                    for v in 0..VECTORS {
-                        let len = (width - v * lanes).min(lanes);
-                        // SAFETY: as above, and no other reference to the target is in use.
-                        let part =
-                            unsafe { std::slice::from_raw_parts_mut(target.add(places[r] as usize + v * lanes), len) };
-                        let value = match added {
-                            Some(scale) => simd.mul_add_e_f32s(scale, sums[r][v], simd.partial_load_f32s(part)),
-                            None => sums[r][v],
-                        };
-                        simd.partial_store_f32s(part, value);
-                    }
+                for v in 0..VECTORS {
+                    // SAFETY: as above.
+                    unsafe { row.as_mut_ptr().add(starts[v]).cast::<S::f32s>().write_unaligned(sums[r][v]) };
                 }
             }
         }
@@ -201,34 +239,70 @@ impl<'a, const BY_LANES: bool> Product<'a, BY_LANES> {
     /// # Safety
     /// Each of `rows` must be readable at every offset of the depth, and `right` for as many rows of `VECTORS` vectors.
     #[inline(always)]
-    unsafe fn sums<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sums<S: Simd, const READING: Reading, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-        rows: [*const f32; ROWS],
+        mut rows: [*const f32; ROWS],
         mut right: *const f32,
-        start: [S::f32s; VECTORS],
+        starts: [usize; VECTORS],
+        initial: [S::f32s; VECTORS],
     ) -> [[S::f32s; VECTORS]; ROWS] {
-        let lanes = S::F32_LANES;
         let stride = self.right.row_stride;
-        let mut sums = [start; ROWS];
-        for &offset in self.left.depth {
-            let mut factors = start;
-            for v in 0..VECTORS {
+        let mut sums = [initial; ROWS];
+        if READING != IN_RUNS {
+            for &offset in self.left.depth {
                 // SAFETY: the caller vouches for it.
-                factors[v] = unsafe { read::<S>(right.add(v * lanes)) };
+                unsafe {
+                    add_step::<S, READING, ROWS, VECTORS>(simd, &rows, offset as usize, right, starts, &mut sums)
+                };
+                right = right.wrapping_add(stride);
             }
-            right = right.wrapping_add(stride);
+            return sums;
+        }
+        // The rows' pointers move from run to run. An address with a constant offset takes the processor less work.
+        let mut reached = 0;
+        for run in self.left.depth.as_chunks::<RUN>().0 {
+            let distance = run[0] as isize - reached;
+            reached = run[0] as isize;
             for r in 0..ROWS {
-                for v in 0..VECTORS {
-                    // SAFETY: the caller vouches for it.
-                    let value = unsafe {
-                        let address = rows[r].add(offset as usize);
-                        if BY_LANES { read::<S>(address.add(v * lanes)) } else { simd.splat_f32s(*address) }
-                    };
-                    sums[r][v] = simd.mul_add_e_f32s(value, factors[v], sums[r][v]);
-                }
+                rows[r] = rows[r].wrapping_offset(distance);
+            }
+            for offset in 0..RUN {
+                // SAFETY: the caller vouches for it.
+                unsafe { add_step::<S, READING, ROWS, VECTORS>(simd, &rows, offset, right, starts, &mut sums) };
+                right = right.wrapping_add(stride);
             }
         }
         sums
+    }
+}
+
+/// Adds one step of the depth to a tile.
+///
+/// # Safety
+/// Each of `rows` must be readable at `offset`, and `right` for `VECTORS` vectors. By lanes, each row must have as many.
+#[inline(always)]
+unsafe fn add_step<S: Simd, const READING: Reading, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    rows: &[*const f32; ROWS],
+    offset: usize,
+    right: *const f32,
+    starts: [usize; VECTORS],
+    sums: &mut [[S::f32s; VECTORS]; ROWS],
+) {
+    let mut factors = sums[0];
+    for v in 0..VECTORS {
+        // SAFETY: the caller vouches for it.
+        factors[v] = unsafe { read::<S>(right.add(starts[v])) };
+    }
+    for r in 0..ROWS {
+        for v in 0..VECTORS {
+            // SAFETY: the caller vouches for it.
+            let value = unsafe {
+                let address = rows[r].add(offset);
+                if READING == BY_LANES { read::<S>(address.add(starts[v])) } else { simd.splat_f32s(*address) }
+            };
+            sums[r][v] = simd.mul_add_e_f32s(value, factors[v], sums[r][v]);
+        }
     }
 }

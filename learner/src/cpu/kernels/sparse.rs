@@ -1,4 +1,4 @@
-//! Ways to list the nonzero entries of a matrix for [`super::add_terms`].
+//! Ways to list the nonzero entries of a matrix for [`super::add_terms`] and [`super::add_rows`].
 
 use super::terms::Terms;
 use super::vectors::vectorized;
@@ -9,7 +9,7 @@ pub(in crate::cpu) const MASK_BITS: usize = u64::BITS as usize;
 
 /// The places of a mask's set bits, rising.
 #[inline(always)]
-fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
+pub(super) fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         (mask != 0).then(|| {
             let place = mask.trailing_zeros() as usize;
@@ -29,10 +29,12 @@ fn mask_of(values: &[f32]) -> u64 {
 
 /// The rows or the columns of a block of a dense matrix, each as a list whose i-th entry scales source row i.
 pub(in crate::cpu) struct Masked<'a> {
-    values: &'a [f32],
-    masks: &'a [u64],
-    /// The distances in `values` from list to list and from entry to entry, and in the source from row to row.
-    steps: [usize; 3],
+    pub(super) values: &'a [f32],
+    /// For each list, which entries are not zero.
+    pub(super) masks: &'a [u64],
+    /// The distances in `values` from list to list, and from entry to entry.
+    pub(super) list_step: usize,
+    pub(super) entry_step: usize,
 }
 
 /// Part of a matrix whose rows are `stride` apart.
@@ -46,18 +48,18 @@ pub(in crate::cpu) struct Block<'a> {
 
 impl<'a> Block<'a> {
     /// A list for each row. The block has at most [`MASK_BITS`] columns.
-    pub(in crate::cpu) fn by_row<S: Simd>(self, simd: S, masks: &'a mut [u64], source_stride: usize) -> Masked<'a> {
+    pub(in crate::cpu) fn by_row<S: Simd>(self, simd: S, masks: &'a mut [u64]) -> Masked<'a> {
         let masks = &mut masks[..self.rows];
         vectorized!(simd, {
             for (mask, row) in masks.iter_mut().zip(self.values.chunks(self.stride)) {
                 *mask = mask_of(&row[..self.columns]);
             }
         });
-        Masked { values: self.values, masks, steps: [self.stride, 1, source_stride] }
+        Masked { values: self.values, masks, list_step: self.stride, entry_step: 1 }
     }
 
     /// A list for each column. The block has at most [`MASK_BITS`] rows.
-    pub(in crate::cpu) fn by_column<S: Simd>(self, simd: S, masks: &'a mut [u64], source_stride: usize) -> Masked<'a> {
+    pub(in crate::cpu) fn by_column<S: Simd>(self, simd: S, masks: &'a mut [u64]) -> Masked<'a> {
         let masks = &mut masks[..self.columns];
         masks.fill(0);
         vectorized!(simd, {
@@ -65,20 +67,25 @@ impl<'a> Block<'a> {
                 masks.iter_mut().zip(row).for_each(|(mask, &x)| *mask |= u64::from(x != 0.0) << place);
             }
         });
-        Masked { values: self.values, masks, steps: [1, self.stride, source_stride] }
+        Masked { values: self.values, masks, list_step: 1, entry_step: self.stride }
     }
 }
 
-impl Terms for Masked<'_> {
+/// Every entry of each column, zero or not, with the origin that `origin(row, column)` gives it.
+pub(in crate::cpu) struct Columns<'a, F> {
+    pub(in crate::cpu) block: Block<'a>,
+    pub(in crate::cpu) origin: F,
+}
+
+impl<F: Fn(usize, usize) -> u32> Terms for Columns<'_, F> {
     fn lists(&self) -> usize {
-        self.masks.len()
+        self.block.columns
     }
 
     #[inline(always)]
-    fn list(&self, list: usize) -> Option<impl Iterator<Item = (f32, usize)>> {
-        let (mask, [list_step, entry_step, source_step]) = (self.masks[list], self.steps);
-        let values = &self.values[list * list_step..];
-        (mask != 0).then(|| set_bits(mask).map(move |i| (values[i * entry_step], i * source_step)))
+    fn list(&self, column: usize) -> Option<impl Iterator<Item = (f32, usize)>> {
+        let Block { values, stride, rows, .. } = self.block;
+        Some((0..rows).map(move |row| (values[row * stride + column], (self.origin)(row, column) as usize)))
     }
 }
 
@@ -131,7 +138,7 @@ impl Lists {
                 rows: MASK_BITS.min(block.rows - first),
                 ..block
             };
-            let masks = part.by_column(simd, masks, 0).masks;
+            let masks = part.by_column(simd, masks).masks;
             for (column, ((slots, len), &mask)) in
                 self.terms.chunks_mut(self.room).zip(&mut self.lens).zip(masks).enumerate()
             {

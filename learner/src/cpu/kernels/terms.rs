@@ -1,10 +1,13 @@
-//! A sparse product: sums of scaled slices, with the zero scales left out.
+//! The sparse product of pooled convolutions: sums of scaled slices, with the zero scales left out.
 //!
-//! Relu zeroes about half of a gradient, 2×2 max pooling three quarters of the rest, and many images are half
-//! background. So skipping zeros beats a dense product even though each multiply needs its own load.
+//! Relu zeroes about half of a gradient, 2×2 max pooling three quarters of the rest, so
+//! skipping zeros beats a dense product even though each multiply needs its own load.
 
 use super::vectors::{read, vectorized};
 use pulp::Simd;
+
+/// The most taps in one pass. Those of a patch each need a general register.
+const WIDEST: usize = 10;
 
 /// Lists of terms. A term is a scale and the origin of a slice in the source.
 pub(in crate::cpu) trait Terms {
@@ -15,8 +18,6 @@ pub(in crate::cpu) trait Terms {
 
 /// The vectors that make up a slice, relative to its origin.
 pub(in crate::cpu) trait Taps: Copy {
-    /// How many one pass can take.
-    const WIDEST: usize;
     fn count(self) -> usize;
     /// Where `N` taps from `first` on lie: a common start, and each one's distance from it.
     fn window<S: Simd, const N: usize>(self, first: usize) -> (usize, [usize; N]);
@@ -27,8 +28,6 @@ pub(in crate::cpu) trait Taps: Copy {
 pub(in crate::cpu) struct Run(pub(in crate::cpu) usize);
 
 impl Taps for Run {
-    const WIDEST: usize = 14;
-
     fn count(self) -> usize {
         self.0
     }
@@ -40,10 +39,8 @@ impl Taps for Run {
     }
 }
 
-/// One vector at each of these offsets, such as the rows of a patch. Each needs a general register.
+/// One vector at each of these offsets, such as the rows of a patch.
 impl Taps for &[u32] {
-    const WIDEST: usize = 10;
-
     fn count(self) -> usize {
         self.len()
     }
@@ -54,11 +51,10 @@ impl Taps for &[u32] {
     }
 }
 
-/// For each list `l`: the target slice at `target_origins[l]` += `factor` × Σ scale × the term's source slice.
+/// For each list `l`: the target slice at `target_origins[l]` += Σ scale × the term's source slice.
 pub(in crate::cpu) fn add_terms<S: Simd, A: Taps, B: Taps>(
     simd: S,
     terms: &impl Terms,
-    factor: f32,
     source: (&[f32], A),
     (target, target_taps): (&mut [f32], B),
     target_origins: &[u32],
@@ -66,20 +62,20 @@ pub(in crate::cpu) fn add_terms<S: Simd, A: Taps, B: Taps>(
     let (count, target_origins) = (source.1.count(), &target_origins[..terms.lists()]);
     assert_eq!(count, target_taps.count());
     let mut first = 0;
-    for passes_left in (1..=count.div_ceil(A::WIDEST)).rev() {
+    for passes_left in (1..=count.div_ceil(WIDEST)).rev() {
         let width = (count - first).div_ceil(passes_left);
         macro_rules! dispatch {
             ($($n:literal)*) => {
                 match width {
-                    $($n if const { $n <= A::WIDEST } => vectorized!(
+                    $($n => vectorized!(
                         simd,
-                        pass::<S, A, B, $n>(simd, terms, factor, source, (target, target_taps), target_origins, first)
+                        pass::<S, A, B, $n>(simd, terms, source, (target, target_taps), target_origins, first)
                     ),)*
-                    _ => unreachable!("a pass has 1 to {} taps", A::WIDEST),
+                    _ => unreachable!("a pass has 1 to {WIDEST} taps"),
                 }
             };
         }
-        dispatch!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+        dispatch!(1 2 3 4 5 6 7 8 9 10);
         first += width;
     }
 }
@@ -89,7 +85,6 @@ pub(in crate::cpu) fn add_terms<S: Simd, A: Taps, B: Taps>(
 fn pass<S: Simd, A: Taps, B: Taps, const N: usize>(
     simd: S,
     terms: &impl Terms,
-    factor: f32,
     (source, source_taps): (&[f32], A),
     (target, target_taps): (&mut [f32], B),
     target_origins: &[u32],
@@ -120,7 +115,7 @@ fn pass<S: Simd, A: Taps, B: Taps, const N: usize>(
             // SAFETY: likewise for `last_target`. Taps may overlap, so each is read and written in its turn.
             unsafe {
                 let address = target.as_mut_ptr().add(target_origin as usize).add(to[n]);
-                let sum = simd.mul_add_e_f32s(simd.splat_f32s(factor), sums[n], read::<S>(address));
+                let sum = simd.add_f32s(sums[n], read::<S>(address));
                 address.cast::<S::f32s>().write_unaligned(sum);
             }
         }

@@ -32,6 +32,13 @@ pub(in crate::cpu) fn load<S: Simd>(values: &[f32], at: usize) -> S::f32s {
     bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[at..at + S::F32_LANES]))
 }
 
+/// The first vector of `values`, with zeros where they are too few.
+#[inline(always)]
+pub(in crate::cpu) fn load_some<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
+    // A partial load is much the slower, even when it takes every lane.
+    if values.len() >= S::F32_LANES { load::<S>(values, 0) } else { simd.partial_load_f32s(values) }
+}
+
 #[inline(always)]
 pub(in crate::cpu) fn store<S: Simd>(values: &mut [f32], at: usize, vector: S::f32s) {
     values[at..at + S::F32_LANES].copy_from_slice(bytemuck::cast_slice(&[vector]));
@@ -43,6 +50,11 @@ pub(in crate::cpu) fn store<S: Simd>(values: &mut [f32], at: usize, vector: S::f
 pub(super) unsafe fn read<S: Simd>(address: *const f32) -> S::f32s {
     // SAFETY: the caller vouches for the range, any bits are a valid vector, and the read needs no alignment.
     unsafe { address.cast::<S::f32s>().read_unaligned() }
+}
+
+/// Whether there are 32 vector registers, and not 16.
+pub(super) const fn has_many_registers<S: Simd>() -> bool {
+    S::F32_LANES >= 16
 }
 
 /// Asks for the cache line at `address`, which need not be valid.

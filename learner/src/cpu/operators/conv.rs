@@ -1,10 +1,14 @@
 //! A convolution whose gradients are dense. Each of its three sums is a matrix product for each group.
 
 use super::frame::Frame;
+use super::row_sums::RowSums;
 use super::spread::Spread;
+use super::winograd::Winograd;
 use crate::cpu::arrangement::Layout;
 use crate::cpu::elementwise::clamp_in_place;
-use crate::cpu::kernels::{Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width, vectorized};
+use crate::cpu::kernels::{
+    Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width, reads_only_columns, vectorized,
+};
 use crate::cpu::operator::{Operator, Pass, Scratch};
 use crate::cpu::panels::{Panels, multiples};
 use crate::cpu::weights::Destination;
@@ -46,6 +50,12 @@ impl Blocks {
     }
 }
 
+/// How the backward pass is worked out.
+enum Gradients {
+    Direct(Spread),
+    Winograd(Winograd),
+}
+
 pub(super) struct DenseConv<S> {
     simd: S,
     conv: Conv,
@@ -60,23 +70,26 @@ pub(super) struct DenseConv<S> {
     /// For each row of a block's weights, the distance of its input from the corner, and its start in a panel.
     patch: Vec<u32>,
     weight_rows: Vec<u32>,
-    spread: Spread,
-    bias_gradient: Vec<f32>,
+    gradients: Gradients,
+    bias_gradient: RowSums,
 }
 
 impl<S: Simd> DenseConv<S> {
     pub(super) fn new(simd: S, stage: &Stage, conv: Conv) -> Self {
         let (input, output) = (stage.node.input, stage.node.output);
         let blocks = Blocks::new::<S>(conv, input, output);
-        let at_once = PIXELS_AT_ONCE.div_ceil(output.pixels());
-        let frame = Frame::for_window(input, conv.window, output);
+        let winograd = Winograd::if_quicker::<S>(conv, input, output, blocks.weights);
+        let at_once = winograd.map_or(PIXELS_AT_ONCE.div_ceil(output.pixels()), Winograd::samples_at_once);
+        let direct = || Gradients::Direct(Spread::new::<S>(conv.window, input, output, blocks, at_once));
+        let mut frame = Frame::for_window(input, conv.window, output);
+        frame.is_read_by_lanes = blocks.is_depthwise;
         Self {
             corners: frame.corners(conv.window, output, at_once),
             pixels: multiples(at_once * output.pixels(), output.channels),
             patch: frame.patch(conv.window, blocks.inputs),
             weight_rows: blocks.weights.row_starts(),
-            spread: Spread::new::<S>(conv.window, input, output, blocks, at_once),
-            bias_gradient: vec![0.0; output.channels],
+            gradients: winograd.map_or_else(direct, Gradients::Winograd),
+            bias_gradient: RowSums::new(conv.bias, output.channels),
             clamp: stage.clamp,
             simd,
             conv,
@@ -97,7 +110,7 @@ impl<S: Simd> DenseConv<S> {
         let mut add_to = |sums: &mut [f32], scale: f32| {
             for (block, sums) in sums.chunks_exact_mut(blocks.weights.len()).take(blocks.count).enumerate() {
                 let own = &incoming[block * blocks.outputs..];
-                let right = if blocks.outputs.is_multiple_of(S::F32_LANES) && channels <= WIDEST_UNPACKED {
+                let right = if reads_only_columns::<S>(blocks.outputs) && channels <= WIDEST_UNPACKED {
                     Right {
                         values: own,
                         columns: blocks.outputs,
@@ -161,11 +174,17 @@ impl<S: Simd> Operator for DenseConv<S> {
     }
 
     fn backward(&mut self, pass: &mut Pass, incoming: &[f32], saved: &[&[f32]], outgoing: &mut [Option<&mut [f32]>]) {
-        // The input's gradient comes first, since it needs the weights from before the step.
-        if let [Some(outgoing)] = outgoing {
-            self.spread.run(self.simd, pass, self.conv.weight, incoming, outgoing);
+        let outgoing = outgoing[0].as_deref_mut();
+        match &self.gradients {
+            Gradients::Winograd(winograd) => winograd.backward(self.simd, pass, incoming, saved[0], outgoing),
+            Gradients::Direct(spread) => {
+                // The input's gradient comes first, since it needs the weights from before the step.
+                if let Some(outgoing) = outgoing {
+                    spread.run(self.simd, pass, self.conv.weight, incoming, outgoing);
+                }
+                self.add_weight_gradient(pass, incoming, saved[0]);
+            }
         }
-        self.add_weight_gradient(pass, incoming, saved[0]);
-        vectorized!(self.simd, pass.add_row_sums(self.conv.bias, incoming, &mut self.bias_gradient));
+        vectorized!(self.simd, self.bias_gradient.add(pass, incoming));
     }
 }

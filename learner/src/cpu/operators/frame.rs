@@ -9,13 +9,15 @@ pub(super) struct Frame {
     pub(super) outer: Extent,
     /// The border above the image, and that to its left.
     lead: [usize; 2],
+    /// Whether whole vectors are read from it, which may pass the end of the last pixel.
+    pub(super) is_read_by_lanes: bool,
 }
 
 impl Frame {
     /// One that has at least these `sides`.
     pub(super) fn new(inner: Extent, lead: [usize; 2], sides: [usize; 2]) -> Self {
         let side = |axis: usize| sides[axis].max(lead[axis] + inner.sides()[axis]);
-        Self { inner, outer: Extent { height: side(0), width: side(1), ..inner }, lead }
+        Self { inner, outer: Extent { height: side(0), width: side(1), ..inner }, lead, is_read_by_lanes: false }
     }
 
     /// One in which `window` has all its places for this `output`.

@@ -1,9 +1,10 @@
 //! A linear layer, with the clamp that can be fused into it.
 
+use super::row_sums::RowSums;
 use crate::cpu::arrangement::Layout;
 use crate::cpu::buffer::Buffer;
 use crate::cpu::elementwise::clamp_in_place;
-use crate::cpu::kernels::{Block, MASK_BITS, Run, add_terms, dot_rows, padded, vectorized};
+use crate::cpu::kernels::{Block, MASK_BITS, add_rows, dot_rows, padded, vectorized};
 use crate::cpu::operator::{Operator, Pass, Scratch};
 use crate::cpu::panels::multiples;
 use crate::cpu::weights::Destination;
@@ -31,9 +32,7 @@ pub(super) struct Linear<S> {
     rows: usize,
     row_len: usize,
     masks: Vec<u64>,
-    /// Multiples of the row length.
-    starts: Vec<u32>,
-    bias_gradient: Vec<f32>,
+    bias_gradient: RowSums,
 }
 
 /// `values` with each row of `len` floats padded with zeros to `padded_len`.
@@ -73,16 +72,7 @@ impl<S: Simd> Linear<S> {
             rows,
             row_len: padded::<S>(columns),
             masks: Vec::new(),
-            starts: Vec::new(),
-            bias_gradient: vec![0.0; units],
-        }
-    }
-
-    fn make_room(&mut self, batch: usize) {
-        let count = batch.max(MASK_BITS);
-        if self.masks.len() < count {
-            self.masks = vec![0; count];
-            self.starts = multiples(count, self.row_len);
+            bias_gradient: RowSums::new(conv.bias, units),
         }
     }
 
@@ -91,21 +81,18 @@ impl<S: Simd> Linear<S> {
         let len = self.row_len;
         let columns = MASK_BITS.min(self.rows - first);
         let block = Block { values: &factors[first..], stride: self.rows, rows: sums.len() / len, columns };
-        let terms = block.by_row(self.simd, &mut self.masks, len);
-        let taps = Run(len / S::F32_LANES);
-        add_terms(self.simd, &terms, 1.0, (&weights[first * len..], taps), (sums, taps), &self.starts);
+        let terms = block.by_row(self.simd, &mut self.masks);
+        add_rows(self.simd, &terms, 1.0, &weights[first * len..], sums, len);
     }
 
     /// Adds Σ `factors[s][r]` × `samples[s]` to the gradient of row r, for the same rows.
     fn update_rows(&mut self, factors: &[f32], first: usize, samples: &[f32], destination: Destination) {
         let len = self.row_len;
         let columns = MASK_BITS.min(self.rows - first);
-        let taps = Run(len / S::F32_LANES);
         for (factors, samples) in factors.chunks(MASK_BITS * self.rows).zip(samples.chunks(MASK_BITS * len)) {
             let block = Block { values: &factors[first..], stride: self.rows, rows: samples.len() / len, columns };
-            let terms = block.by_column(self.simd, &mut self.masks, len);
-            let target = (&mut destination.values[first * len..], taps);
-            add_terms(self.simd, &terms, destination.scale, (samples, taps), target, &self.starts);
+            let terms = block.by_column(self.simd, &mut self.masks);
+            add_rows(self.simd, &terms, destination.scale, samples, &mut destination.values[first * len..], len);
         }
     }
 }
@@ -127,7 +114,7 @@ impl<S: Simd> Operator for Linear<S> {
     }
 
     fn forward(&mut self, pass: &mut Pass, inputs: &[&[f32]], output: &mut [f32]) {
-        self.make_room(pass.batch);
+        self.masks.resize(pass.batch.max(MASK_BITS), 0);
         let len = self.row_len;
         let weights = &pass.weights.get(self.conv.weight)[..self.rows * len];
         match self.kind {
@@ -174,6 +161,6 @@ impl<S: Simd> Operator for Linear<S> {
         if let [Some(outgoing)] = outgoing {
             drop_padding(sums, len, outgoing);
         }
-        vectorized!(self.simd, pass.add_row_sums(self.conv.bias, incoming, &mut self.bias_gradient));
+        vectorized!(self.simd, self.bias_gradient.add(pass, incoming));
     }
 }

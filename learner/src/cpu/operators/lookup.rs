@@ -1,5 +1,6 @@
 //! The stages whose output comes straight out of a tensor.
 
+use super::row_sums::RowSums;
 use crate::cpu::operator::{Operator, Pass};
 use crate::cpu::weights::Destination;
 use fedclock_graph::TensorId;
@@ -58,22 +59,23 @@ impl Operator for Embedding {
 /// A tensor that is a value of each sample.
 pub(super) struct WholeTensor {
     tensor: TensorId,
-    gradient: Vec<f32>,
+    len: usize,
+    gradient: RowSums,
 }
 
 impl WholeTensor {
     pub(super) fn new(tensor: TensorId, len: usize) -> Self {
-        Self { tensor, gradient: vec![0.0; len] }
+        Self { tensor, len, gradient: RowSums::new(Some(tensor), len) }
     }
 }
 
 impl Operator for WholeTensor {
     fn forward(&mut self, pass: &mut Pass, _: &[&[f32]], output: &mut [f32]) {
-        let values = &pass.weights.get(self.tensor)[..self.gradient.len()];
+        let values = &pass.weights.get(self.tensor)[..self.len];
         output.chunks_exact_mut(values.len()).for_each(|sample| sample.copy_from_slice(values));
     }
 
     fn backward(&mut self, pass: &mut Pass, incoming: &[f32], _: &[&[f32]], _: &mut [Option<&mut [f32]>]) {
-        pass.add_row_sums(Some(self.tensor), incoming, &mut self.gradient);
+        self.gradient.add(pass, incoming);
     }
 }

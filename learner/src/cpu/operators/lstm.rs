@@ -72,10 +72,13 @@ fn by_step(values: &[f32], steps: usize, channels: usize) -> impl Iterator<Item 
 }
 
 /// The reverse, out of `packed`.
-fn unpack(shape: Panels, packed: &[f32], steps: usize, channels: usize, values: &mut [f32]) {
+#[inline(always)]
+fn unpack<S: Simd>(shape: Panels, packed: &[f32], steps: usize, channels: usize, values: &mut [f32]) {
     let batch = shape.rows / steps;
-    for (number, pixel) in values.chunks_exact_mut(channels).enumerate() {
-        shape.unpack_row(packed, number % steps * batch + number / steps, pixel);
+    for (sample, pixels) in values.chunks_exact_mut(steps * channels).enumerate() {
+        for (step, pixel) in pixels.chunks_exact_mut(channels).enumerate() {
+            shape.unpack_row::<S>(packed, step * batch + sample, pixel);
+        }
     }
 }
 
@@ -192,7 +195,7 @@ impl<S: Simd> Recurrence<S> {
         let left = Left { values: &self.gates, rows: &shapes.rows, depth: &shapes.gates.column_starts() };
         let rows = shapes.inputs.row_starts();
         multiply(self.simd, left, turned_shape.right(turned), shapes.inputs.target(result, &rows), Outcome::Set);
-        unpack(shapes.inputs, result, self.steps, self.features, outgoing);
+        vectorized!(self.simd, unpack::<S>(shapes.inputs, result, self.steps, self.features, outgoing));
     }
 
     /// Adds the gradient of the weights that take the sequence `values` to the gates `delay` steps later.
@@ -215,14 +218,15 @@ impl<S: Simd> Recurrence<S> {
     fn add_bias_gradients(&self, pass: &mut Pass, shapes: &Shapes) {
         let Some(biases) = self.lstm.biases else { return };
         let sums = pass.scratch.gradient.room_for(shapes.gates.columns);
-        sums.fill(0.0);
         vectorized!(self.simd, {
             for (sums, panel) in
                 sums.chunks_exact_mut(panel_width::<S>()).zip(self.gates.chunks(shapes.gates.panel_len()))
             {
-                for row in panel.chunks_exact(panel_width::<S>()) {
-                    sums.iter_mut().zip(row).for_each(|(sum, part)| *sum += part);
+                let mut total = [self.simd.splat_f32s(0.0); 2];
+                for row in S::as_simd_f32s(panel).0.as_chunks::<2>().0 {
+                    total = [self.simd.add_f32s(total[0], row[0]), self.simd.add_f32s(total[1], row[1])];
                 }
+                sums.copy_from_slice(bytemuck::cast_slice(&total));
             }
         });
         for bias in biases {
@@ -286,7 +290,7 @@ impl<S: Simd> Operator for Recurrence<S> {
                 }
             });
         }
-        unpack(shapes.states, states, self.steps, self.units, output);
+        vectorized!(simd, unpack::<S>(shapes.states, states, self.steps, self.units, output));
     }
 
     fn backward(&mut self, pass: &mut Pass, incoming: &[f32], _: &[&[f32]], outgoing: &mut [Option<&mut [f32]>]) {

@@ -10,7 +10,9 @@ mod lstm;
 mod norm;
 mod pool;
 mod pooled_conv;
+mod row_sums;
 mod spread;
+mod winograd;
 
 use super::operator::Operator;
 use fedclock_graph::{Graph, Op, Stage};

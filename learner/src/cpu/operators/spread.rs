@@ -39,7 +39,8 @@ impl Spread {
         let corner = |axis: usize, pixel: usize| (pixel + padding[axis]) / stride[axis];
         let offset = |axis: usize, tap: usize| lead[axis] - tap * dilation[axis] / stride[axis];
         let sides = [0, 1].map(|axis| corner(axis, input.sides()[axis] - 1) + lead[axis] + 1);
-        let frame = Frame::new(output, lead, sides);
+        let mut frame = Frame::new(output, lead, sides);
+        frame.is_read_by_lanes = blocks.is_depthwise;
         let (rows_for_tap, columns) =
             if blocks.is_depthwise { (1, blocks.outputs) } else { (blocks.outputs, blocks.inputs) };
 
