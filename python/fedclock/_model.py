@@ -60,7 +60,7 @@ class Model:
         if self._gains_from_channels_last(trials[0].inputs):
             self.is_channels_last = self._works_channels_last(initial, trial)
         # A forward pass may have changed a buffer.
-        self._take(initial, training=False)
+        self.take(initial, training=False)
 
     def _forward_copy(self, inputs: Any) -> Any:
         """A trial is used several times, and a forward pass may change its input in place."""
@@ -92,7 +92,7 @@ class Model:
         """Code such as `x.view(len(x), -1)` fails on a feature map of that layout, and `as_strided` misreads it."""
 
         def losses(training: bool, lay_out: Callable[[Tensor], Tensor]) -> Tensor:
-            self._take(weights, training)
+            self.take(weights, training)
             batch = self.prepared(copied(trial))
             # Both layouts get the same random numbers.
             with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(training):
@@ -157,7 +157,7 @@ class Model:
             if own.element_size() < view.element_size():
                 view.copy_(view.to(own.dtype))
 
-    def _take(self, views: list[Tensor], training: bool) -> None:
+    def take(self, views: list[Tensor], training: bool) -> None:
         for slots, name, buffer in self.slots:
             slots[name] = buffer
         with torch.no_grad():
@@ -168,7 +168,7 @@ class Model:
 
     def begin(self, start: list[Tensor], rate: float, stepping: StepSettings) -> Optimizer:
         """Readies the module for a launch from the weights `start`."""
-        self._take(start, training=True)
+        self.take(start, training=True)
         return Optimizer(stepping, list(self.parameters), start[: len(self.parameters)], rate)
 
     def train(
@@ -193,7 +193,7 @@ class Model:
 
     def probe(self, weights: list[Tensor], batches: Iterable[Batch]) -> Tensor:
         """Each sample's loss."""
-        self._take(weights, training=False)
+        self.take(weights, training=False)
         with torch.no_grad():
             return torch.cat([self.objective.losses(self._forward(batch)) for batch in batches]).float()
 
@@ -201,7 +201,7 @@ class Model:
         self, weights: list[Tensor], batch: Batch, personalize: Callable[[], None] | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss, its rank and its row of metrics. `personalize` may first change the module's weights."""
-        self._take(weights, training=False)
+        self.take(weights, training=False)
         if personalize is not None:
             personalize()
         with torch.no_grad():
@@ -213,13 +213,13 @@ class Model:
         return measures.losses.float(), measures.ranks, torch.stack(columns, 1) if columns else torch.empty(0)
 
     def label_form(self, weights: list[Tensor], batch: Batch) -> LabelForm:
-        self._take(weights, training=False)
+        self.take(weights, training=False)
         with torch.no_grad():
             return self.objective.label_form(self._forward(batch))
 
     def forward_flops(self, weights: list[Tensor], batch: Batch) -> float:
         """The floating-point operations that the forward pass takes for one sample of this batch."""
-        self._take(weights, training=False)
+        self.take(weights, training=False)
         return count_flops(self.module, self.prepared(batch).inputs) / len(batch.rows)
 
     def _forward(self, batch: Batch) -> Tried:

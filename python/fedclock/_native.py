@@ -176,7 +176,7 @@ class Reference:
 
     def _results_in_float64(self, batch: Batch) -> Results:
         """The module itself is converted, since a copy would lose the hooks on its tensors."""
-        self._model._take(self._model.views(self.weights), training=False)
+        self._model.take(self._model.views(self.weights), training=False)
         module = self._model.module
         tensors = [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
         originals = [tensor.data for tensor in tensors]
@@ -192,10 +192,10 @@ class Reference:
 
     def _results(self, batch: Batch, weights: Tensor) -> Results:
         model = self._model
-        model._take(model.views(weights), training=False)
+        model.take(model.views(weights), training=False)
         with torch.no_grad():
             evaluation_losses = self._losses(batch, training=False)
-        model._take(model.views(weights), training=True)
+        model.take(model.views(weights), training=True)
         model.module.zero_grad()
         training_losses = self._losses(batch, training=True)
         training_losses.mean().backward()
