@@ -105,6 +105,10 @@ fn a_residual_model_on_one_dataset_matches_pytorch_and_repeats_after_a_resume() 
         let of = |run: &str| sandbox.table(&format!("{run}/clients.csv")).into_iter().map(|row| row[column].clone());
         assert!(of("npz").eq(of("a-native")) && of("npz").eq(of("a-pytorch")), "{column}");
     }
+    let census = |sets: &str| -> serde_json::Value {
+        serde_json::from_str(&sandbox.ok(&format!("data residual.toml {sets} --json"))).unwrap()
+    };
+    assert_eq!(census("")["per_client"], census(npz)["per_client"]);
     sandbox.ok(&format!("run residual.toml --set model.preset=logistic {ONE_WORKER} --out gathered"));
     assert_runs_agree(&sandbox, "gathered", "npz");
     sandbox.ok(&format!("run residual.toml {npz} --set data.augment={{}} --out plain"));
@@ -198,9 +202,11 @@ fn what_the_native_engine_cannot_train_is_refused_or_left_to_pytorch() {
     sandbox.fails(&format!("{run} --set data.min_samples=1 --out lone"), 1, lone);
 
     let line = format!("{run} --set model.python=native.py:Running --set model.engine=auto --out auto");
+    let line = format!("{line} --set data.partition=shards");
     let (code, log) = Process::start(&sandbox, &line).finish();
     assert!(code == Some(0) && log.matches("training in PyTorch, because").count() == 1, "{log}");
     assert!(log.contains("`cumsum` at ") && log.contains("(`return torch.cumsum("), "{log}");
+    assert!(log.contains("data.partition has no effect, since the function in data.python divides"), "{log}");
     assert!(!device(&sandbox, "auto").contains("native"));
 }
 
