@@ -1,22 +1,24 @@
 #!/usr/bin/env python3
 """Time a benchmark round in PyTorch, and print its median as JSON.
 
-In a round 100 of 600 clients each take five plain SGD steps of batch 20, and their models are averaged. The images
-are noise, since PyTorch's time does not depend on their values. PyTorch keeps its defaults, which let convolutions
-on a recent GPU use TF32.
+In a round 100 of 600 clients, or as many as --cohort says, each take five plain SGD steps of batch 20, and their
+models are averaged. The images are noise, since PyTorch's time does not depend on their values. PyTorch keeps its
+defaults, which let convolutions on a recent GPU use TF32. BatchNorm's statistics are not averaged.
 
   loop        one single-threaded process for each core, taking clients one after another
   loop-nhwc   the same with channels-last convolutions
-  vmap        clients side by side: all of them on a GPU, ten at a time on a CPU
+  vmap        clients side by side: all of them on a GPU, ten at a time on a CPU; not for BatchNorm or LSTMs
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import runpy
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -52,8 +54,15 @@ MODELS: dict[str, Callable[[], list[nn.Module]]] = {
 }
 
 
+# These are the PyTorch twins of fedclock's presets.
+NETWORKS = ("resnet20", "resnet18", "mobile", "lstm")
+
+
 def build(name: str) -> nn.Module:
-    return nn.Sequential(*MODELS[name]())
+    if name in MODELS:
+        return nn.Sequential(*MODELS[name]())
+    presets = runpy.run_path(str(Path(__file__).resolve().parents[1] / "python/fedclock/_presets.py"))
+    return presets["preset"](name, shape=(1, 28, 28), classes=10, is_text=False)
 
 
 class Federation:
@@ -75,7 +84,9 @@ class Federation:
 
     def side_by_side(self, clients: list[int], total: Weights) -> None:
         gradients = torch.vmap(grad(lambda weights, x, y: cross_entropy(functional_call(self.model, weights, x), y)))
-        for group in torch.tensor(clients, device=self.images.device).split(COHORT if self.images.is_cuda else 10):
+        for group in torch.tensor(clients, device=self.images.device).split(
+            len(clients) if self.images.is_cuda else 10
+        ):
             own = {name: torch.stack([tensor] * len(group)) for name, tensor in self.shared.items()}
             for x, y in zip(self.images, self.labels, strict=True):
                 step = gradients(own, x[group], y[group])
@@ -97,9 +108,10 @@ def main() -> None:
     global federation, totals
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("peer", choices=["loop", "loop-nhwc", "vmap"])
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("model", choices=[*MODELS, *NETWORKS])
     parser.add_argument("--device", default="cpu", help="cuda is for vmap")
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--cohort", type=int, default=COHORT)
     args = parser.parse_args()
 
     workers = 1 if args.peer == "vmap" else len(os.sched_getaffinity(0))
@@ -114,7 +126,7 @@ def main() -> None:
     seconds = []
     for _ in range(1 + args.rounds):
         began = time.perf_counter()
-        cohort = torch.randperm(CLIENTS)[:COHORT].tolist()
+        cohort = torch.randperm(CLIENTS)[: args.cohort].tolist()
         if pool:
             pool.starmap(work, [(worker, cohort[worker::workers]) for worker in range(workers)], chunksize=1)
         else:
@@ -122,7 +134,7 @@ def main() -> None:
         for name, tensor in shared.items():
             tensor.zero_()
             for total in totals:
-                tensor.add_(total[name], alpha=1 / COHORT)
+                tensor.add_(total[name], alpha=1 / args.cohort)
                 total[name].zero_()
         if federation.images.is_cuda:
             torch.cuda.synchronize()

@@ -54,7 +54,7 @@ pub(super) unsafe fn read<S: Simd>(address: *const f32) -> S::f32s {
 
 /// Whether there are 32 vector registers, and not 16.
 pub(super) const fn has_many_registers<S: Simd>() -> bool {
-    S::F32_LANES >= 16
+    S::REGISTER_COUNT >= 32
 }
 
 /// Asks for the cache line at `address`, which need not be valid.
