@@ -1,6 +1,7 @@
 //! What threads that train side by side have in common.
 
 use fedclock_protocol::{Added, SumTree};
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -23,4 +24,13 @@ pub(crate) fn carry_up<T>(tree: &Mutex<SumTree<T>>, place: usize, mut sum: T, ad
             }
         }
     }
+}
+
+/// Divides `count` orders into aligned blocks of at most `largest`. They shrink towards the end, so that so many
+/// `threads` finish together.
+pub(crate) fn shrinking_blocks(count: usize, threads: usize, largest: usize) -> Vec<Range<usize>> {
+    let tree = SumTree::<()>::new(count);
+    let shares = 2 * threads - 1;
+    let from = |start: usize| (start < count).then(|| tree.block_from(start, ((count - start) / shares).min(largest)));
+    std::iter::successors(from(0), |block| from(block.end)).collect()
 }

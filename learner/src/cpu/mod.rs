@@ -18,7 +18,7 @@ mod worker;
 
 use crate::backend::{Change, Course, Trained, Trainer};
 use crate::local::unweighted;
-use crate::threads::{carry_up, lock};
+use crate::threads::{carry_up, lock, shrinking_blocks};
 use crate::workload::Workload;
 use arrangement::Arrangement;
 use buffer::Buffer;
@@ -164,22 +164,28 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
     }
 
     fn train(&mut self, orders: &[Order]) -> Result<Trained> {
-        let mut measured = vec![None; orders.len()];
+        let measured = Mutex::new(vec![None; orders.len()]);
         let tree = Mutex::new(SumTree::new(orders.len()));
         let total = Mutex::new(Vec::new());
-        self.share(orders.iter().zip(&mut measured).enumerate(), |this, worker, (place, (order, measured))| {
-            let start = &this.versions[&order.job.version];
-            let mut sum = this.free_buffer();
-            *measured = worker.train(&this.workload, &this.arrangement, order, start, None, &mut sum);
-            let add = |kept: &mut Buffer, other: Buffer| {
-                vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
-                lock(&this.spare).push(other);
-            };
-            if let Some(whole) = carry_up(&tree, place, sum, add) {
-                *lock(&total) = this.flattened(whole);
+        // A thread takes neighbours in the tree of sums, so that the deltas which it adds are in its own cache.
+        let blocks = shrinking_blocks(orders.len(), self.threads, 8);
+        self.share(blocks.into_iter(), |this, worker, block| {
+            for place in block {
+                let order = &orders[place];
+                let start = &this.versions[&order.job.version];
+                let mut sum = this.free_buffer();
+                let own = worker.train(&this.workload, &this.arrangement, order, start, None, &mut sum);
+                lock(&measured)[place] = own;
+                let add = |kept: &mut Buffer, other: Buffer| {
+                    vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
+                    lock(&this.spare).push(other);
+                };
+                if let Some(whole) = carry_up(&tree, place, sum, add) {
+                    *lock(&total) = this.flattened(whole);
+                }
             }
         });
-        Ok(Trained { sum: std::mem::take(&mut lock(&total)), measured })
+        Ok(Trained { sum: std::mem::take(&mut lock(&total)), measured: std::mem::take(&mut lock(&measured)) })
     }
 
     fn train_each(&mut self, orders: &[Order], course: &dyn Course) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use super::arrangement::Layout;
 use super::buffer::Buffer;
+use super::kernels::Lookahead;
 use super::operator::{Operator, Pass, Scratch, Step};
 use super::weights::Weights;
 use super::{elementwise, operators};
@@ -52,6 +53,15 @@ impl<'a> Memory<'a> {
         &self.slots[slot][range]
     }
 
+    /// What a phase reads and writes for these samples beyond its own short-lived buffers, the last used first.
+    fn kept_for(&self, phase: &Phase, samples: &Range<usize>) -> impl Iterator<Item = &[f32]> {
+        let used =
+            phase.iter().flat_map(|instruction| instruction.reads.iter().chain(instruction.writes.iter().flatten()));
+        let is_kept =
+            |buffer: &&BufferId| self.schedule.slots[self.schedule.buffers[**buffer].slot].lifetime == Lifetime::Batch;
+        used.rev().filter(is_kept).map(|&buffer| self.read(buffer, samples))
+    }
+
     /// The place for the batch's samples.
     pub(super) fn input(&mut self) -> &mut [f32] {
         let (slot, range) = self.place_of(self.schedule.input, &(0..self.batch));
@@ -85,13 +95,17 @@ impl<S: Simd> Network<S> {
     pub(super) fn run(&mut self, phases: &[Phase], memory: &mut Memory, weights: Weights, step: Option<Step>) {
         let batch = memory.batch;
         let mut scratch = std::mem::take(&mut self.scratch);
-        let mut pass = Pass { samples: 0..0, batch, step, weights, scratch: &mut scratch };
+        let mut turns = Vec::new();
         for phase in phases {
             let at_once = self.samples_at_once(phase, memory.schedule).min(batch);
-            for first in (0..batch).step_by(at_once) {
-                pass.samples = first..batch.min(first + at_once);
-                phase.iter().for_each(|instruction| self.execute(instruction, memory, &mut pass));
-            }
+            turns.extend((0..batch).step_by(at_once).map(|first| (phase, first..batch.min(first + at_once))));
+        }
+        let mut pass = Pass { samples: 0..0, batch, step, weights, scratch: &mut scratch, ahead: Lookahead::default() };
+        for (turn, (phase, samples)) in turns.iter().enumerate() {
+            pass.samples = samples.clone();
+            let next = turns.get(turn + 1).into_iter();
+            pass.ahead.expect(next.flat_map(|(phase, samples)| memory.kept_for(phase, samples)));
+            phase.iter().for_each(|instruction| self.execute(instruction, memory, &mut pass));
         }
         self.scratch = scratch;
     }

@@ -2,6 +2,7 @@
 
 use super::arrangement::Layout;
 use super::buffer::Buffer;
+use super::kernels::Lookahead;
 use super::weights::Weights;
 use fedclock_graph::TensorId;
 use std::ops::Range;
@@ -35,6 +36,8 @@ pub(super) struct Pass<'a> {
     pub(super) step: Option<Step>,
     pub(super) weights: Weights<'a>,
     pub(super) scratch: &'a mut Scratch,
+    /// The memory of the samples that come after these.
+    pub(super) ahead: Lookahead,
 }
 
 impl Pass<'_> {

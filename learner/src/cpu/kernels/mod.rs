@@ -6,6 +6,7 @@
 
 mod channels;
 mod dot;
+mod lookahead;
 mod product;
 mod rows;
 mod sparse;
@@ -16,6 +17,7 @@ pub(super) mod vectors;
 
 pub(super) use channels::{map_channels, period, sum_channels};
 pub(super) use dot::dot_rows;
+pub(super) use lookahead::Lookahead;
 pub(super) use product::{Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width, reads_only_columns};
 pub(super) use rows::add_rows;
 pub(super) use sparse::{Block, Columns, Lists, MASK_BITS};

@@ -3,11 +3,15 @@
 //! It keeps a tile of a few rows and two vectors of columns in registers. So the right matrix and the target are cut
 //! into *panels* of two vectors' width, and the left one may lie anywhere: two tables say where its elements are.
 
+use super::lookahead::{Cursor, Lookahead};
 use super::vectors::{has_many_registers, load_some, prefetch, read, vectorized};
+use crate::cpu::buffer::LINE;
 use pulp::Simd;
 
 /// A right matrix with no more floats than this stays in the first-level cache.
 const SMALL_MATRIX: usize = 8 << 10;
+/// One with more than this may not stay in the second-level cache.
+const LARGE_MATRIX: usize = 64 << 10;
 
 /// The ways to read the left matrix. They are numbers because a constant parameter cannot be an enum.
 type Reading = u8;
@@ -17,6 +21,8 @@ const IN_RUNS: Reading = 1;
 /// As [`multiply_lanes`] does.
 const BY_LANES: Reading = 2;
 const RUN: usize = 8;
+/// The cache lines that a tile of one or of two vectors fetches in [`RUN`] steps, which is about all that memory can give.
+const LINES_FOR_RUN: [usize; 2] = [2, 6];
 
 /// The columns in a panel.
 pub(in crate::cpu) const fn panel_width<S: Simd>() -> usize {
@@ -75,21 +81,35 @@ pub(in crate::cpu) enum Outcome<'a> {
 }
 
 /// target(r, c) = Σₖ left(r, k) × right(k, c). Each sum runs in the order of k.
-pub(in crate::cpu) fn multiply<S: Simd>(simd: S, left: Left, right: Right, target: Target, outcome: Outcome) {
+pub(in crate::cpu) fn multiply<S: Simd>(
+    simd: S,
+    left: Left,
+    right: Right,
+    target: Target,
+    outcome: Outcome,
+    ahead: &mut Lookahead,
+) {
     let product = Product::checked(simd, left, right, target, outcome, 1);
     let is_run =
         |offsets: &[u32]| offsets.len() == RUN && (offsets[0]..).zip(offsets).all(|(next, &offset)| next == offset);
     match left.depth.chunks(RUN).all(is_run) {
-        true => product.run::<S, IN_RUNS>(simd),
-        false => product.run::<S, ONE_BY_ONE>(simd),
+        true => product.run::<S, IN_RUNS>(simd, ahead),
+        false => product.run::<S, ONE_BY_ONE>(simd, ahead),
     }
 }
 
 /// The same, except that column c takes its left elements from c floats further on. That is a depthwise convolution,
 /// in which each channel meets only itself.
-pub(in crate::cpu) fn multiply_lanes<S: Simd>(simd: S, left: Left, right: Right, target: Target, outcome: Outcome) {
+pub(in crate::cpu) fn multiply_lanes<S: Simd>(
+    simd: S,
+    left: Left,
+    right: Right,
+    target: Target,
+    outcome: Outcome,
+    ahead: &mut Lookahead,
+) {
     let whole_columns = floats_read::<S>(right.columns);
-    Product::checked(simd, left, right, target, outcome, whole_columns).run::<S, BY_LANES>(simd);
+    Product::checked(simd, left, right, target, outcome, whole_columns).run::<S, BY_LANES>(simd, ahead);
 }
 
 /// Operands whose every access has been checked to be in bounds.
@@ -128,25 +148,29 @@ impl<'a> Product<'a> {
         Self { left, right, target, outcome }
     }
 
-    fn run<S: Simd, const READING: Reading>(mut self, simd: S) {
+    fn run<S: Simd, const READING: Reading>(mut self, simd: S, ahead: &mut Lookahead) {
         let rows = self.left.rows.len();
         let wastes_less = |height: usize, other: usize| rows.next_multiple_of(height) < rows.next_multiple_of(other);
         // A tile needs a general register for each row, and a vector register for each sum.
         if const { has_many_registers::<S>() } {
             if wastes_less(8, 10) {
-                self.with_tiles::<S, READING, 8, 8>(simd)
+                self.with_tiles::<S, READING, 8, 8>(simd, ahead)
             } else {
-                self.with_tiles::<S, READING, 10, 10>(simd)
+                self.with_tiles::<S, READING, 10, 10>(simd, ahead)
             }
         } else if wastes_less(5, 6) && rows < 60 {
-            self.with_tiles::<S, READING, 5, 10>(simd)
+            self.with_tiles::<S, READING, 5, 10>(simd, ahead)
         } else {
-            self.with_tiles::<S, READING, 6, 10>(simd)
+            self.with_tiles::<S, READING, 6, 10>(simd, ahead)
         }
     }
 
     /// A tile has `ROWS` rows, or `NARROW_ROWS` in a last panel of only one vector.
-    fn with_tiles<S: Simd, const READING: Reading, const ROWS: usize, const NARROW_ROWS: usize>(&mut self, simd: S) {
+    fn with_tiles<S: Simd, const READING: Reading, const ROWS: usize, const NARROW_ROWS: usize>(
+        &mut self,
+        simd: S,
+        ahead: &mut Lookahead,
+    ) {
         let (rows, columns) = (self.left.rows.len(), self.right.columns);
         // With a small right matrix, the other two are gone through just once. A large one is itself read just once.
         let is_small = self.left.depth.len() * columns <= SMALL_MATRIX && columns > panel_width::<S>();
@@ -155,9 +179,9 @@ impl<'a> Product<'a> {
             let end = rows.min(first + block);
             for (panel, column) in (0..columns).step_by(panel_width::<S>()).enumerate() {
                 if columns - column > S::F32_LANES {
-                    vectorized!(simd, self.tiles::<S, READING, ROWS, 2>(simd, first, end, panel));
+                    vectorized!(simd, self.tiles::<S, READING, ROWS, 2>(simd, first, end, panel, ahead));
                 } else {
-                    vectorized!(simd, self.tiles::<S, READING, NARROW_ROWS, 1>(simd, first, end, panel));
+                    vectorized!(simd, self.tiles::<S, READING, NARROW_ROWS, 1>(simd, first, end, panel, ahead));
                 }
             }
         }
@@ -171,6 +195,7 @@ impl<'a> Product<'a> {
         first: usize,
         end: usize,
         panel: usize,
+        ahead: &mut Lookahead,
     ) {
         let lanes = S::F32_LANES;
         let column = panel * panel_width::<S>();
@@ -188,7 +213,17 @@ impl<'a> Product<'a> {
             }
         }
         let added = if let Outcome::Add(scale) = self.outcome { Some(simd.splat_f32s(scale)) } else { None };
+        // A large right matrix is not in the cache, so the first tiles of each panel fetch the next panel.
+        let depth = self.left.depth.len();
+        let lines_for_tile = depth * LINES_FOR_RUN[VECTORS - 1] / RUN;
+        let is_large = depth * self.right.columns > LARGE_MATRIX && column + width < self.right.columns;
+        let mut of_next_panel = 0..if is_large { self.right.panel_stride } else { 0 };
         for top in (first..end).step_by(ROWS) {
+            let cursor = match of_next_panel.is_empty() {
+                true => ahead.take(lines_for_tile, right),
+                false => Cursor::at(right.wrapping_add(self.right.panel_stride + of_next_panel.start)),
+            };
+            of_next_panel.start += lines_for_tile * LINE;
             let places = &self.target.rows[top..end.min(top + ROWS)];
             let origins = &self.left.rows[top..][..places.len()];
             // A tile past the edge repeats its first row, and its extra results are dropped.
@@ -203,7 +238,8 @@ impl<'a> Product<'a> {
             }
             // SAFETY: `checked` saw that each row plus each offset is within the left values, and that the panel's
             // rows have whole vectors.
-            let mut sums = unsafe { self.sums::<S, READING, ROWS, VECTORS>(simd, rows, right, starts, initial) };
+            let mut sums =
+                unsafe { self.sums::<S, READING, ROWS, VECTORS>(simd, rows, right, starts, initial, cursor) };
             for r in 0..ROWS {
                 if r >= places.len() {
                     continue;
@@ -246,22 +282,27 @@ impl<'a> Product<'a> {
         mut right: *const f32,
         starts: [usize; VECTORS],
         initial: [S::f32s; VECTORS],
+        mut cursor: Cursor,
     ) -> [[S::f32s; VECTORS]; ROWS] {
         let stride = self.right.row_stride;
         let mut sums = [initial; ROWS];
         if READING != IN_RUNS {
-            for &offset in self.left.depth {
-                // SAFETY: the caller vouches for it.
-                unsafe {
-                    add_step::<S, READING, ROWS, VECTORS>(simd, &rows, offset as usize, right, starts, &mut sums)
-                };
-                right = right.wrapping_add(stride);
+            for offsets in self.left.depth.chunks(RUN) {
+                cursor.fetch(LINES_FOR_RUN[VECTORS - 1]);
+                for &offset in offsets {
+                    // SAFETY: the caller vouches for it.
+                    unsafe {
+                        add_step::<S, READING, ROWS, VECTORS>(simd, &rows, offset as usize, right, starts, &mut sums)
+                    };
+                    right = right.wrapping_add(stride);
+                }
             }
             return sums;
         }
         // The rows' pointers move from run to run. An address with a constant offset takes the processor less work.
         let mut reached = 0;
         for run in self.left.depth.as_chunks::<RUN>().0 {
+            cursor.fetch(LINES_FOR_RUN[VECTORS - 1]);
             let distance = run[0] as isize - reached;
             reached = run[0] as isize;
             for r in 0..ROWS {

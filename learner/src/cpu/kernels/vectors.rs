@@ -57,13 +57,25 @@ pub(super) const fn has_many_registers<S: Simd>() -> bool {
     S::REGISTER_COUNT >= 32
 }
 
-/// Asks for the cache line at `address`, which need not be valid.
+/// Asks for the cache line at `address`, which need not be valid, to be brought into the first-level cache.
 #[inline(always)]
 pub(super) fn prefetch(address: *const f32) {
+    hint::<false>(address);
+}
+
+/// The same for the second-level cache.
+#[inline(always)]
+pub(super) fn prefetch_far(address: *const f32) {
+    hint::<true>(address);
+}
+
+#[inline(always)]
+fn hint<const IS_FAR: bool>(address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing that the program can see, and never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if IS_FAR { _mm_prefetch::<_MM_HINT_T1>(address.cast()) } else { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

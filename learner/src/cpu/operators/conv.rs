@@ -7,7 +7,7 @@ use super::winograd::Winograd;
 use crate::cpu::arrangement::Layout;
 use crate::cpu::elementwise::clamp_in_place;
 use crate::cpu::kernels::{
-    Left, Outcome, Right, Target, multiply, multiply_lanes, panel_width, reads_only_columns, vectorized,
+    Left, Lookahead, Outcome, Right, Target, multiply, multiply_lanes, panel_width, reads_only_columns, vectorized,
 };
 use crate::cpu::operator::{Operator, Pass, Scratch};
 use crate::cpu::panels::{Panels, multiples};
@@ -17,6 +17,8 @@ use pulp::Simd;
 
 /// So many output pixels at a time make it worth while to fetch the weights, and still fit in the cache.
 const PIXELS_AT_ONCE: usize = 190;
+/// Fewer samples are taken at a time if their frames would have more floats than this.
+const LARGEST_FRAMES: usize = 1 << 20;
 /// A gradient with more channels than this is copied into panels, since its rows would be too far apart.
 const WIDEST_UNPACKED: usize = 192;
 
@@ -42,10 +44,18 @@ impl Blocks {
         Self { count, inputs, outputs, is_depthwise, weights: Panels::new::<S>(conv.window.taps() * inputs, outputs) }
     }
 
-    pub(super) fn multiply<S: Simd>(self, simd: S, left: Left, right: Right, target: Target, outcome: Outcome) {
+    pub(super) fn multiply<S: Simd>(
+        self,
+        simd: S,
+        left: Left,
+        right: Right,
+        target: Target,
+        outcome: Outcome,
+        ahead: &mut Lookahead,
+    ) {
         match self.is_depthwise {
-            true => multiply_lanes(simd, left, right, target, outcome),
-            false => multiply(simd, left, right, target, outcome),
+            true => multiply_lanes(simd, left, right, target, outcome, ahead),
+            false => multiply(simd, left, right, target, outcome, ahead),
         }
     }
 }
@@ -78,11 +88,12 @@ impl<S: Simd> DenseConv<S> {
     pub(super) fn new(simd: S, stage: &Stage, conv: Conv) -> Self {
         let (input, output) = (stage.node.input, stage.node.output);
         let blocks = Blocks::new::<S>(conv, input, output);
-        let winograd = Winograd::if_quicker::<S>(conv, input, output, blocks.weights);
-        let at_once = winograd.map_or(PIXELS_AT_ONCE.div_ceil(output.pixels()), Winograd::samples_at_once);
-        let direct = || Gradients::Direct(Spread::new::<S>(conv.window, input, output, blocks, at_once));
         let mut frame = Frame::for_window(input, conv.window, output);
         frame.is_read_by_lanes = blocks.is_depthwise;
+        let winograd = Winograd::if_quicker::<S>(conv, input, output, blocks.weights);
+        let at_once = winograd.map_or(PIXELS_AT_ONCE.div_ceil(output.pixels()), Winograd::samples_at_once);
+        let at_once = at_once.min(LARGEST_FRAMES.div_ceil(frame.outer.len()));
+        let direct = || Gradients::Direct(Spread::new::<S>(conv.window, input, output, blocks, at_once));
         Self {
             corners: frame.corners(conv.window, output, at_once),
             pixels: multiples(at_once * output.pixels(), output.channels),
@@ -124,7 +135,14 @@ impl<S: Simd> DenseConv<S> {
                     panels.right(packed)
                 };
                 let left = Left { values: &framed[block * blocks.inputs..], rows: &self.patch, depth: corners };
-                blocks.multiply(simd, left, right, blocks.weights.target(sums, &self.weight_rows), Outcome::Add(scale));
+                blocks.multiply(
+                    simd,
+                    left,
+                    right,
+                    blocks.weights.target(sums, &self.weight_rows),
+                    Outcome::Add(scale),
+                    &mut pass.ahead,
+                );
             }
         };
         if begins && ends {
@@ -168,7 +186,7 @@ impl<S: Simd> Operator for DenseConv<S> {
             let right = blocks.weights.right(&pass.weights.get(self.conv.weight)[block * blocks.weights.len()..]);
             let target = Target::plain::<S>(&mut output[block * blocks.outputs..], &self.pixels[..pixels]);
             let outcome = bias.map_or(Outcome::Set, |bias| Outcome::SetWithBias(&bias[block * blocks.outputs..]));
-            blocks.multiply(self.simd, left, right, target, outcome);
+            blocks.multiply(self.simd, left, right, target, outcome, &mut pass.ahead);
         }
         clamp_in_place(self.simd, self.clamp, output);
     }

@@ -180,7 +180,7 @@ impl<S: Simd> Recurrence<S> {
             if step > 0 {
                 let left = Left { values: &self.gates, rows: shapes.rows_of(step..step + 1), depth: &gate_starts };
                 let target = shapes.states.target(of_states, shapes.rows_of(step - 1..step));
-                multiply(simd, left, turned_shape.right(turned), target, Outcome::Add(1.0));
+                multiply(simd, left, turned_shape.right(turned), target, Outcome::Add(1.0), &mut pass.ahead);
             }
         }
     }
@@ -194,7 +194,14 @@ impl<S: Simd> Recurrence<S> {
         let result = result.room_for(shapes.inputs.len());
         let left = Left { values: &self.gates, rows: &shapes.rows, depth: &shapes.gates.column_starts() };
         let rows = shapes.inputs.row_starts();
-        multiply(self.simd, left, turned_shape.right(turned), shapes.inputs.target(result, &rows), Outcome::Set);
+        multiply(
+            self.simd,
+            left,
+            turned_shape.right(turned),
+            shapes.inputs.target(result, &rows),
+            Outcome::Set,
+            &mut pass.ahead,
+        );
         vectorized!(self.simd, unpack::<S>(shapes.inputs, result, self.steps, self.features, outgoing));
     }
 
@@ -212,7 +219,14 @@ impl<S: Simd> Recurrence<S> {
         let left = Left { values, rows: &shape.column_starts(), depth: &shape.row_starts()[..shape.rows - skipped] };
         let right = shapes.gates.right(&self.gates[skipped * shapes.gates.width..]);
         let weights = self.gate_columns(shape.columns);
-        multiply(self.simd, left, right, weights.target(sums, &weights.row_starts()), Outcome::Add(scale));
+        multiply(
+            self.simd,
+            left,
+            right,
+            weights.target(sums, &weights.row_starts()),
+            Outcome::Add(scale),
+            &mut pass.ahead,
+        );
     }
 
     fn add_bias_gradients(&self, pass: &mut Pass, shapes: &Shapes) {
@@ -270,14 +284,14 @@ impl<S: Simd> Operator for Recurrence<S> {
         let bias = self.lstm.biases.map(sum_of);
         let left = Left { values: packed, rows: &shapes.inputs.row_starts(), depth: &shapes.inputs.column_starts() };
         let outcome = bias.as_deref().map_or(Outcome::Set, Outcome::SetWithBias);
-        multiply(simd, left, input_weights, shapes.gates.target(gates, &shapes.rows), outcome);
+        multiply(simd, left, input_weights, shapes.gates.target(gates, &shapes.rows), outcome, &mut pass.ahead);
 
         let unit_starts = shapes.states.column_starts();
         for step in 0..self.steps {
             if step > 0 {
                 let left = Left { values: states, rows: shapes.rows_of(step - 1..step), depth: &unit_starts };
                 let target = shapes.gates.target(gates, shapes.rows_of(step..step + 1));
-                multiply(simd, left, hidden_weights, target, Outcome::Add(1.0));
+                multiply(simd, left, hidden_weights, target, Outcome::Add(1.0), &mut pass.ahead);
             }
             vectorized!(simd, {
                 for panel in shapes.panels() {

@@ -236,7 +236,7 @@ impl<S: Simd> Operator for PooledConv<S> {
         let left = Left { values: self.frame.fill(inputs[0], framed, begins), rows: corners, depth: patch };
         let convolved = convolved.room_for(self.corners.len() * stride + S::F32_LANES);
         let target = Target::plain::<S>(convolved, rows);
-        multiply(self.simd, left, weights.right(panels), target, Outcome::SetWithBias(&self.biases));
+        multiply(self.simd, left, weights.right(panels), target, Outcome::SetWithBias(&self.biases), &mut pass.ahead);
         let pooled = pooled.room_for(output.len() + S::F32_LANES);
         // The usual pool is compiled by itself, with its loop unrolled.
         match self.pool_len {

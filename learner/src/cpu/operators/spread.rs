@@ -118,7 +118,7 @@ impl Spread {
                     depth: &lattice.patch,
                 };
                 let target = Target::plain::<S>(&mut outgoing[block * blocks.inputs..], &lattice.pixels[..pixels]);
-                blocks.multiply(simd, left, lattice.weights.right(weights), target, Outcome::Set);
+                blocks.multiply(simd, left, lattice.weights.right(weights), target, Outcome::Set, &mut pass.ahead);
             }
         }
     }

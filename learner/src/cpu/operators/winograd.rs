@@ -342,7 +342,7 @@ impl Winograd {
                     for strip in 0..of_input.strips {
                         let right = &weights[of_weights.start(point, strip)..][..of_weights.strip_len];
                         let product = &mut inputs[of_input.start(point, strip)..][..of_input.strip_len];
-                        multiply_tiles(simd, &gradients[of_output.start(point, 0)..], right, product);
+                        multiply_tiles(simd, &gradients[of_output.start(point, 0)..], right, product, &mut pass.ahead);
                     }
                 }
             });
@@ -362,7 +362,7 @@ impl Winograd {
                     let squares = sums[of_sums.start(point, strip)..].chunks_exact_mut(lanes * lanes);
                     for (input_strip, square) in (0..of_input.strips).zip(squares) {
                         let left = &inputs[of_input.start(point, input_strip)..][..tiles * lanes];
-                        add_outer_products(simd, left, right, square, begins);
+                        add_outer_products(simd, left, right, square, begins, &mut pass.ahead);
                     }
                 }
             }
