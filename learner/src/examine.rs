@@ -59,8 +59,8 @@ mod tests {
         let mut questions = Questions::default();
         let findings = lenet.findings(questions).unwrap();
         assert!(findings.mean_labels.is_empty() && findings.forward_mflop.is_none());
-        // The image, each convolution with its relu and its pool, the flattened image, and the linear layers.
-        let activations = 784 + (2 * 4704 + 1176) + (2 * 1600 + 400) + 400 + 2 * 120 + 2 * 84 + 5;
+        // The image, each convolution with its relu and its pool, and the linear layers. Flattening moves nothing.
+        let activations = 784 + (2 * 4704 + 1176) + (2 * 1600 + 400) + 2 * 120 + 2 * 84 + 5;
         assert_eq!(findings.batch_limit, Some((1 << 30) / activations));
 
         questions.mean_labels = true;
