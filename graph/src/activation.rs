@@ -29,6 +29,8 @@ pub enum Activation {
     GeluTanh,
     Hardsigmoid,
     Hardswish,
+    /// 1 / x, by which a model divides.
+    Reciprocal,
 }
 
 /// Keeps values between two limits, which may be infinite. NaN stays NaN, as in PyTorch.
@@ -76,6 +78,7 @@ impl Activation {
                 move |x| if x > 0.0 { x } else { alpha * exp_minus_one(x) },
                 move |x| if x > 0.0 { 1.0 } else { alpha * exp(x) },
             ),
+            Self::Reciprocal => user.run(|x| 1.0 / x, |x| -1.0 / (x * x)),
             Self::Sigmoid => user.run(sigmoid, |x| sigmoid(x) * sigmoid(-x)),
             Self::Tanh => user.run(tanh, |x| 1.0 - tanh(x) * tanh(x)),
             Self::Silu => user.run(|x| x * sigmoid(x), |x| sigmoid(x) * (1.0 + x * sigmoid(-x))),

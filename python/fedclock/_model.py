@@ -89,7 +89,11 @@ class Model:
         return is_wide and all(weight.numel() <= CHANNELS_LAST_MAX_WEIGHTS for weight in weights)
 
     def _works_channels_last(self, weights: list[Tensor], trial: Batch) -> bool:
-        """Code such as `x.view(len(x), -1)` fails on a feature map of that layout, and `as_strided` misreads it."""
+        """Whether that layout changes nothing but rounding.
+
+        Code such as `x.view(len(x), -1)` fails on such a feature map, and `as_strided` misreads it. Dropout draws its
+        mask in the order of memory, so it would drop other elements.
+        """
 
         def losses(training: bool, lay_out: Callable[[Tensor], Tensor]) -> Tensor:
             self.take(weights, training)
@@ -104,8 +108,8 @@ class Model:
                 return each
 
         try:
-            losses(True, _channels_last)
-            return torch.allclose(losses(False, _channels_last), losses(False, torch.clone), rtol=1e-3, atol=1e-5)
+            pairs = [(losses(training, _channels_last), losses(training, torch.clone)) for training in (True, False)]
+            return all(torch.allclose(*pair, rtol=1e-5, atol=1e-6) for pair in pairs)
         except Exception:
             return False
 

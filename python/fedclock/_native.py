@@ -161,7 +161,7 @@ class Reference:
             )
         try:
             truth = self._results_in_float64(batch)
-        except (RuntimeError, ValueError):
+        except Exception:
             # The model insists on float32. A change in the weights' last bits then shows how much rounding matters.
             truth = single
             single = self._results(batch, self.weights * (1 + 2**-21))
@@ -199,7 +199,7 @@ class Reference:
         model.module.zero_grad()
         training_losses = self._losses(batch, training=True)
         training_losses.mean().backward()
-        gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in model.parameters]
+        gradients = [torch.zeros_like(own) if own.grad is None else own.grad.to_dense() for own in model.parameters]
         buffers = model.views(model.flat())[len(gradients) :]
         return Results(evaluation_losses, training_losses.detach(), [*gradients, *buffers])
 

@@ -41,6 +41,7 @@ ACTIVATIONS: dict[str, Callable[..., Message]] = {
     "clamp_min": lambda low: _clamp(low, None),
     "clamp_max": lambda high: _clamp(None, high),
     "neg": lambda: _affine(-1, 0),
+    "reciprocal": lambda: {"type": "reciprocal"},
     "leaky_relu": lambda slope: {"type": "leaky_relu", "slope": float(slope)},
     "elu": _elu,
     "sigmoid": lambda: {"type": "sigmoid"},
@@ -122,9 +123,12 @@ def _multiply(builder: Builder, first: Operand, second: Operand | float) -> Tens
 
 
 def _divide(builder: Builder, x: Operand, divisor: Operand | float, rounding: str | None = None) -> Tensor:
-    if rounding is not None or not isinstance(divisor, Tensor | int | float):
-        raise Unsupported("is supported only with a constant divisor, and without rounding")
-    return _multiply(builder, x, 1 / torch.as_tensor(divisor, dtype=torch.float64))
+    if rounding is not None:
+        raise Unsupported("is supported only without rounding")
+    if isinstance(divisor, Tensor | int | float):
+        return _multiply(builder, x, 1 / torch.as_tensor(divisor, dtype=torch.float64))
+    reciprocal = activate(builder, builder.index_of(divisor), ACTIVATIONS["reciprocal"]())
+    return elementwise(builder, {"type": "multiply"}, builder.index_of(x), reciprocal)
 
 
 def dropout_op(builder: Builder, index: Tensor, p: float, whole_channels: bool) -> Message:

@@ -60,6 +60,13 @@ def test_either_layout_trains_as_plain_pytorch_does(samples, settings, is_channe
     torch.testing.assert_close(module.state_dict(), expected.state_dict())
 
 
+def test_dropout_on_a_feature_map_keeps_the_usual_layout_and_so_its_masks(samples):
+    on_map = Net(lambda module, x: nn.functional.dropout(x, 0.1, module.training).flatten(1))
+    on_vector = Net(lambda module, x: nn.functional.dropout(x.flatten(1), 0.1, module.training))
+    assert not wrap(on_map, *samples).is_channels_last
+    assert wrap(on_vector, *samples).is_channels_last
+
+
 def test_a_very_large_convolution_keeps_the_usual_layout(samples):
     module = Net()
     module.large = nn.Conv2d(512, 256, 3)

@@ -41,6 +41,8 @@ pub(crate) struct Builder {
     /// The name and the start of each of the graph's tensors.
     named: Vec<(TensorInfo, Start)>,
     constants: Vec<Constant>,
+    /// The names of the tensors and the constants, in PyTorch's order.
+    state_dict: Vec<String>,
     /// The number of the layer that is being added, which keys its random draws.
     layer: usize,
 }
@@ -48,7 +50,7 @@ pub(crate) struct Builder {
 impl Builder {
     pub(crate) fn new(input: Extent) -> Self {
         let graph = Graph { input, tensors: Vec::new(), nodes: Vec::new() };
-        Self { graph, named: Vec::new(), constants: Vec::new(), layer: 0 }
+        Self { graph, named: Vec::new(), constants: Vec::new(), state_dict: Vec::new(), layer: 0 }
     }
 
     pub(crate) fn input(&self) -> Value {
@@ -79,6 +81,7 @@ impl Builder {
     }
 
     fn parameter(&mut self, name: String, shape: Vec<usize>, draw: Draw) -> TensorId {
+        self.state_dict.push(name.clone());
         self.tensor(name, shape, Role::Parameter, draw)
     }
 
@@ -118,7 +121,10 @@ impl Builder {
             dtype: "I64".into(),
             bytes: Packed(0i64.to_le_bytes().into()),
         });
-        self.norm(name, x, Scope::Batch { mean, variance, momentum: MOMENTUM })
+        let normed = self.norm(name, x, Scope::Batch { mean, variance, momentum: MOMENTUM });
+        self.state_dict
+            .extend(["running_mean", "running_var", "num_batches_tracked"].map(|own| format!("{name}.{own}")));
+        normed
     }
 
     pub(crate) fn norm(&mut self, name: &str, x: Value, scope: Scope) -> Value {
@@ -182,6 +188,7 @@ impl Builder {
             offset = offset.saturating_add(self.graph.tensors[id].len);
         }
         let (tensors, starts) = order.iter().map(|&id| self.named[id].clone()).unzip();
-        Ok(Model { constants: self.constants, starts, ..Model::of_graph(self.graph, tensors, Vec::new())? })
+        let model = Model::of_graph(self.graph, tensors, Vec::new())?;
+        Ok(Model { constants: self.constants, starts, state_dict: self.state_dict, ..model })
     }
 }

@@ -95,12 +95,14 @@ impl Model {
     fn in_own_order<'t>(&self, saved: &'t [Tensor]) -> Result<Vec<&'t Tensor>, String> {
         let names = unwrapped_names(saved, &self.tensors[0].name);
         let find = |wanted: &str| names.iter().position(|name| name == wanted).map(|place| &saved[place]);
-        let by_name: Option<Vec<_>> = self.tensors.iter().map(|own| find(&own.name)).collect();
-        let by_position =
-            || -> Option<Vec<_>> { (0..self.tensors.len()).map(|position| find(&saved::unnamed(position))).collect() };
-        let constants = self.constants.iter().filter(|constant| find(&constant.name).is_some()).count();
-        let found = by_name.or_else(|| by_position().filter(|_| self.constants.is_empty()));
-        found.filter(|found| found.len() + constants == saved.len()).ok_or_else(|| {
+        let in_order = |own: &str| find(&saved::unnamed(self.state_dict.iter().position(|name| name == own)?));
+        let with = |find: &dyn Fn(&str) -> Option<&'t Tensor>| {
+            let found: Vec<&Tensor> = self.tensors.iter().map(|own| find(&own.name)).collect::<Option<_>>()?;
+            // A file may hold the constants too, but nothing else.
+            let constants = self.constants.iter().filter_map(|constant| find(&constant.name)).count();
+            (found.len() + constants == saved.len()).then_some(found)
+        };
+        with(&find).or_else(|| with(&in_order)).ok_or_else(|| {
             let mut found: Vec<&str> = saved.iter().map(|tensor| tensor.name.as_str()).collect();
             let mut wanted: Vec<&str> = self.tensors.iter().map(|tensor| tensor.name.as_str()).collect();
             found.sort_unstable();
@@ -174,6 +176,31 @@ mod tests {
         let weights = logistic(400, 100).random_weights(1);
         let variance = weights.iter().map(|w| w * w).sum::<f32>() / weights.len() as f32;
         assert!(weights.iter().all(|w| w.abs() <= 0.05) && (variance / (0.05 * 0.05 / 3.0) - 1.0).abs() < 0.02);
+    }
+
+    #[test]
+    fn batch_norms_load_from_a_state_dict_with_or_without_its_names() {
+        let format = Format { shape: Shape::image(1, 4, 4), classes: 2, is_text: false };
+        let model = Model::new(&toml::from_str("preset = 'mobile'").unwrap(), format).unwrap();
+        let own =
+            ["weight", "bias", "running_mean", "running_var", "num_batches_tracked"].map(|own| format!("body.1.{own}"));
+        assert_eq!(model.state_dict[1..6], own);
+        // Each tensor is filled with its position in the state_dict.
+        let saved = |name_of: &dyn Fn(usize, &str) -> String| -> Vec<Tensor> {
+            let tensor = |(position, name): (usize, &String)| {
+                let shape =
+                    model.tensors.iter().find(|own| own.name == *name).map_or(Vec::new(), |own| own.shape.clone());
+                let bytes = (position as f32).to_le_bytes().repeat(shape.iter().product());
+                Tensor { name: name_of(position, name), shape, dtype: Dtype::F32, bytes }
+            };
+            model.state_dict.iter().enumerate().map(tensor).collect()
+        };
+        let weights = model.flatten(&saved(&|_, name| format!("model.{name}"))).unwrap();
+        assert_eq!(
+            [weights[0], weights[16 * 9], weights[model.trained], weights[model.trained + 16]],
+            [0.0, 1.0, 3.0, 4.0]
+        );
+        assert_eq!(model.flatten(&saved(&|position, _| saved::unnamed(position))), Ok(weights));
     }
 
     #[test]

@@ -61,6 +61,8 @@ pub(crate) struct Model {
     pub(crate) constants: Vec<Constant>,
     /// How each tensor of a built-in model's flat model is drawn.
     starts: Vec<Start>,
+    /// The names of a built-in model's tensors and constants, in the order of PyTorch's `state_dict`.
+    state_dict: Vec<String>,
 }
 
 impl Model {
@@ -95,6 +97,7 @@ impl Model {
             frozen,
             constants: Vec::new(),
             starts: Vec::new(),
+            state_dict: Vec::new(),
         })
     }
 

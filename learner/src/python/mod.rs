@@ -24,7 +24,7 @@ pub(crate) use own_data::{OwnData, load_own_data};
 use crate::backend::{Backend, Change, Course, Scores, Trained};
 use crate::local;
 use crate::settings::Settings;
-use crate::threads::lock;
+use crate::threads::{lock, shrinking_blocks};
 use build::Origin;
 use crew::{Crew, Hand};
 use data::{Data, blame};
@@ -145,18 +145,12 @@ impl Learner {
         Ok(Self { crew, settings, data, summary, findings, model, client_hook, warnings })
     }
 
-    /// Aligned blocks that shrink towards the end, so that the workers finish together.
+    /// The blocks of orders that the workers take one by one.
     fn blocks(&self, orders: &[Order]) -> Vec<Range<usize>> {
         let (_, sample_values) = self.data.extent();
         let longest_work = orders.iter().map(|order| order.work.samples() as usize).max().unwrap_or(1);
         let largest_block = BLOCK_VALUES / (sample_values * longest_work);
-        let count = orders.len();
-        let tree = SumTree::<()>::new(count);
-        let shares = 2 * self.crew.len() - 1;
-        let from = |start: usize| {
-            (start < count).then(|| tree.block_from(start, ((count - start) / shares).min(largest_block)))
-        };
-        std::iter::successors(from(0), |block| from(block.end)).collect()
+        shrinking_blocks(orders.len(), self.crew.len(), largest_block)
     }
 }
 

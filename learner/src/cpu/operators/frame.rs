@@ -80,13 +80,9 @@ impl Frame {
         framed
     }
 
-    /// The same, except that images without a border are used as they are.
+    /// The same, except that images are used as they are if they need neither a border nor room after them.
     pub(super) fn fill_if_needed<'a>(self, images: &'a [f32], scratch: &'a mut Buffer, anew: bool) -> &'a [f32] {
-        if self.outer == self.inner && self.inner.channels.is_multiple_of(LINE) {
-            images
-        } else {
-            self.fill(images, scratch, anew)
-        }
+        if self.outer == self.inner && !self.is_read_by_lanes { images } else { self.fill(images, scratch, anew) }
     }
 
     /// Copies the images back out.

@@ -6,6 +6,8 @@
 //!
 //! The forward pass does not use this. Its rounding error is several times larger, and would tip relus the other way
 //! from PyTorch's more often. In the backward pass nothing can tip.
+// The squares are arrays of registers, and index loops over them are what the compiler unrolls reliably.
+#![allow(clippy::needless_range_loop)]
 
 use crate::cpu::buffer::LINE;
 use crate::cpu::kernels::{TILES_AT_ONCE, add_outer_products, load, multiply_tiles, store, transpose, vectorized};
