@@ -112,6 +112,17 @@ fn on_a_fake_driver_working_gpus_of_one_kind_are_chosen_and_agree_with_the_cpu()
 
 #[test]
 #[ignore = "needs g++"]
+fn a_model_that_is_longer_than_the_pinned_memory_is_copied_in_pieces() {
+    let machine = Machine::with_nvrtc(&[NVRTC_13_2]);
+    // The second layer has 9 MB. The check at the start compares all of it with the CPU's.
+    let layers = [1500, 1500, 10].map(|features| format!("{{ type = 'linear', features = {features} }}")).join(", ");
+    let data = "data = { source = 'synthetic', clients = 3 }\nround.participants = 1";
+    machine.sandbox.write("wide.toml", format!("rounds = 0\n{data}\nmodel.layers = [{layers}]"));
+    machine.says("run wide.toml --device cuda", 0, &["1 learner on cuda"]);
+}
+
+#[test]
+#[ignore = "needs g++"]
 fn the_toolkits_stub_does_not_hide_the_driver() {
     let mut machine = Machine::with_nvrtc(&[NVRTC_13_2]);
     machine.set("LD_LIBRARY_PATH", format!("{}:{}", machine.path("stubs"), machine.path("lib")));
@@ -156,9 +167,9 @@ fn the_newest_nvrtc_that_fits_the_driver_and_the_card_is_used() {
         machine.set("FAKE_DRIVER", driver).set("FAKE_ARCHITECTURE", architecture);
         machine.set("XDG_CACHE_HOME", machine.path(kernels));
         machine.says("learner --connect 127.0.0.1:0 --patience 0", 1, &["Computing on GPU 0"]);
-        let mut cached = std::fs::read_dir(machine.path(&format!("{kernels}/fedclock/kernels"))).unwrap();
-        let name = cached.next().unwrap().unwrap().file_name().into_string().unwrap();
-        assert!(name.starts_with(kernels) && cached.next().is_none(), "{name} for {kernels}");
+        let cached = std::fs::read_dir(machine.path(&format!("{kernels}/fedclock/kernels"))).unwrap();
+        let names: Vec<String> = cached.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
+        assert!(!names.is_empty() && names.iter().all(|name| name.starts_with(kernels)), "{names:?} for {kernels}");
     }
 
     // A copy that cannot compile gives way to the next.

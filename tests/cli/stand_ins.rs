@@ -19,7 +19,7 @@ fn install(file: &Path, source: &str) {
     if !library.exists() {
         let folder = tempfile::tempdir_in(kept).unwrap();
         std::fs::write(folder.path().join("library.cpp"), source).unwrap();
-        let flags = format!("-std=c++17 -O2 -shared -fPIC -U_FORTIFY_SOURCE -Wl,-soname,{name} library.cpp -o library");
+        let flags = format!("-std=c++17 -O1 -shared -fPIC -U_FORTIFY_SOURCE -Wl,-soname,{name} library.cpp -o library");
         assert!(Command::new("g++").args(flags.split(' ')).current_dir(&folder).status().unwrap().success());
         std::fs::rename(folder.path().join("library"), &library).unwrap();
     }
@@ -29,15 +29,10 @@ fn install(file: &Path, source: &str) {
 
 /// The driver and NVML of `fake_driver.cpp`, which runs the real kernels on the host.
 pub(crate) fn install_driver(folder: &Path) {
-    let parts = [
-        "host/cuda.h",
-        "kernels/common.cu",
-        "kernels/product.cu",
-        "kernels/layers.cu",
-        "kernels/weights.cu",
-        "host/runtime.h",
-    ];
-    let kernels = parts.map(|part| read(&format!("learner/src/cuda/{part}"))).concat();
+    let index = read("learner/src/cuda/source.rs");
+    let files = index.split('"').filter(|text| text.starts_with("kernels/"));
+    let parts = ["host/cuda.h"].into_iter().chain(files).chain(["host/runtime.h"]);
+    let kernels: String = parts.map(|part| read(&format!("learner/src/cuda/{part}"))).collect();
     install(&folder.join("libcuda.so.1"), &(kernels + &read("tests/cli/fake_driver.cpp")));
     std::fs::hard_link(folder.join("libcuda.so.1"), folder.join("libnvidia-ml.so.1")).unwrap();
 }

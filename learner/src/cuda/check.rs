@@ -7,6 +7,7 @@ use crate::threads::lock;
 use crate::workload::Workload;
 use fedclock_base::{Error, Result};
 use fedclock_data::Shape;
+use fedclock_graph::{Node, Op, Scope};
 use fedclock_protocol::{Job, Order, Packed, Work};
 use fedclock_stages::LocalOptimizer;
 use std::sync::{Arc, Mutex};
@@ -21,12 +22,14 @@ const ATTEMPTS: u32 = 8;
 const LARGE_MODEL: usize = 50_000;
 /// What counts as agreement for such a model, and under Adam, which magnifies the rounding of the smallest gradients.
 const ROUGHLY_CLOSE: f64 = 3e-3;
+/// A batch norm over fewer values than this magnifies rounding, by up to hundreds of times if there are just two.
+const STEADY_VALUES: usize = 16;
 
 /// One client's part in a trial cohort.
 struct Trial {
     weight: f32,
     steps: u32,
-    /// A client with fewer samples takes them all.
+    /// It is raised for a model with a [`steady_batch`] over 1. A client with fewer samples takes them all.
     batch_size: u32,
 }
 
@@ -40,8 +43,11 @@ const TRIALS: [Trial; 3] = [
 impl Trial {
     fn order(&self, workload: &Workload, client: u32, launch: u32) -> Order {
         let job = Job { client, launch, round: 1, version: 0, weight: self.weight };
-        let batch_size = self.batch_size.min(workload.data.sizes[client as usize]);
-        Order::new(job, Work::new(self.steps, batch_size))
+        let wanted = self.batch_size + steady_batch(workload) - 1;
+        let batch_size = wanted.min(workload.data.sizes[client as usize]);
+        // A deep model with norms magnifies rounding from one step to the next, until no tolerance would tell a fault.
+        let steps = if has_norm(workload) { 1 } else { self.steps };
+        Order::new(job, Work::new(steps, batch_size))
     }
 }
 
@@ -52,11 +58,13 @@ struct Corrected<'a> {
 }
 
 impl Corrected<'_> {
-    /// The deltas of the orders one after another. One that diverged is all zeros.
-    fn deltas(trainer: &mut dyn Trainer, orders: &[Order], initial: &[f32]) -> Result<Vec<f64>> {
+    /// The parameters' deltas of the orders, one after another. One that diverged is all zeros.
+    fn deltas(trainer: &mut dyn Trainer, orders: &[Order], workload: &Workload) -> Result<Vec<f64>> {
+        let initial = &workload.initial;
         let course = Corrected { initial, deltas: Mutex::new(vec![vec![0.0; initial.len()]; orders.len()]) };
         trainer.train_each(orders, &course)?;
-        Ok(course.deltas.into_inner().expect("a thread panicked").into_iter().flatten().map(f64::from).collect())
+        let deltas = course.deltas.into_inner().expect("a thread panicked");
+        Ok(deltas.iter().flat_map(|delta| parameters_in(delta, workload)).collect())
     }
 }
 
@@ -76,28 +84,35 @@ impl Course for Corrected<'_> {
     }
 }
 
-/// A small workload with every kind of layer and local option, for trying a GPU before there is any model.
-pub(super) fn sample_workload() -> Result<Workload> {
-    let settings = "
-        client = { batch_size = 4, momentum = 0.5, weight_decay = 0.01, proximal_mu = 0.1, clip_norm = 0.5 }
-        model.layers = [
-            { type = 'conv2d', channels = 5, kernel = 3, padding = 1 }, { type = 'relu' }, { type = 'max_pool', size = 2 },
-            { type = 'conv2d', channels = 33, kernel = 2, stride = 2, padding = 1 }, { type = 'avg_pool', size = 2 },
-            { type = 'relu' }, { type = 'flatten' }, { type = 'dropout' }, { type = 'linear', features = 70 },
-            { type = 'relu' }, { type = 'linear', features = 5 },
-        ]";
-    Workload::random(settings, Shape::image(2, 13, 12), &[9, 1, 3], 40)
-}
-
 /// Trains a tiny cohort of the trainer's own model and data on both back ends. Returns the relative difference.
 pub(super) fn compare(gpu: &mut CudaTrainer) -> Result<f64> {
-    let (real, slice) = (gpu.workload.clone(), gpu.slice);
-    let is_rough = real.model.activations() > LARGE_MODEL || real.client.optimizer() != LocalOptimizer::Sgd;
+    let mut workload = Workload::clone(&gpu.workload);
+    if !has_norm(&workload) {
+        return compare_on(gpu, &workload);
+    }
+    // The model takes just one step, so later steps and the optimiser are tried on a linear model.
+    let settings = "model.layers = [{ type = 'dropout' }, { type = 'linear', features = 5 }]\nclient.momentum = 0.5";
+    let mut linear = Workload::random(settings, Shape::flat(21), &[9, 1, 3], 4)?;
+    let with_momentum = std::mem::replace(&mut linear.client, workload.client.clone());
+    if workload.client.optimizer() != LocalOptimizer::Sgd {
+        // A norm can cancel the gradient of a bias before it, and Adam turns the rounding that is left into steps.
+        workload.client = with_momentum;
+    }
+    let of_optimizer = compare(&mut CudaTrainer::new(gpu.device.clone(), Arc::new(linear))?)?;
+    Ok(compare_on(gpu, &workload)?.max(of_optimizer))
+}
+
+/// `workload` has the trainer's model and data.
+fn compare_on(gpu: &mut CudaTrainer, workload: &Workload) -> Result<f64> {
+    let is_rough = workload.model.activations() > LARGE_MODEL || workload.client.optimizer() != LocalOptimizer::Sgd;
     let allowed = if is_rough { ROUGHLY_CLOSE } else { CLOSE };
+    let (real, slice) = (gpu.workload.clone(), gpu.slice);
+    gpu.switch_to(Arc::new(workload.at_rate(trial_rate(workload)?)));
     // Three clients in slices of two also try the sum across slices.
-    (gpu.workload, gpu.slice) = (Arc::new(real.at_rate(trial_rate(&real)?)), slice.min(2));
+    gpu.slice = slice.min(2);
     let difference = closest_attempt(gpu, allowed);
-    (gpu.workload, gpu.slice) = (real, slice);
+    gpu.switch_to(real);
+    gpu.slice = slice;
     match difference? {
         difference if difference <= allowed => Ok(difference),
         difference => Err(Error::Run(format!(
@@ -108,8 +123,28 @@ pub(super) fn compare(gpu: &mut CudaTrainer) -> Result<f64> {
     }
 }
 
+/// The parameters' part of a flat model.
+fn parameters_in(flat: &[f32], workload: &Workload) -> impl Iterator<Item = f64> {
+    flat[..workload.model.trained].iter().map(|&x| x.into())
+}
+
+fn has_norm(workload: &Workload) -> bool {
+    workload.model.graph.nodes.iter().any(|node| matches!(node.op, Op::Norm(_)))
+}
+
+/// The fewest samples that give each batch norm its [`STEADY_VALUES`].
+fn steady_batch(workload: &Workload) -> u32 {
+    let is_batch_norm = |node: &&Node| matches!(node.op, Op::Norm(norm) if matches!(norm.scope, Scope::Batch { .. }));
+    let norms = workload.model.graph.nodes.iter().filter(is_batch_norm);
+    norms.map(|node| STEADY_VALUES.div_ceil(node.input.pixels())).max().unwrap_or(1) as u32
+}
+
+/// The clients that may be sampled and that hold a steady batch. If none holds one, they are the largest that may be.
 fn eligible(workload: &Workload) -> impl Iterator<Item = u32> + Clone {
-    (0..).zip(&workload.work).filter(|(_, work)| **work > 0).map(|(client, _)| client)
+    let all = (0..).zip(&workload.data.sizes).filter(|&(client, _)| workload.work[client as usize] > 0);
+    let largest = all.clone().map(|(_, &size)| size).max().unwrap_or(0);
+    let enough = steady_batch(workload).min(largest);
+    all.filter(move |&(_, &size)| size >= enough).map(|(client, _)| client)
 }
 
 /// A rate that moves the weights by about 3%: enough to show above their rounding, too little to magnify it.
@@ -119,7 +154,7 @@ fn trial_rate(workload: &Workload) -> Result<f64> {
     cpu.store(0, 0, &workload.initial)?;
     let client = eligible(workload).next().expect("some client is eligible");
     let delta = cpu.train(&[TRIALS[0].order(workload, client, 0)])?.sum;
-    let [size, moved] = [&workload.initial, &delta].map(|values| norm(values.iter().map(|&x| x.into())));
+    let [size, moved] = [&workload.initial, &delta].map(|values| norm(parameters_in(values, workload)));
     Ok(if size > 0.0 && moved > 0.0 { (0.03 * PROBE * size / moved).min(0.1) } else { PROBE })
 }
 
@@ -137,7 +172,7 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
 
     // A delta cannot be more exact than the weights that it is the difference of. So its error is measured against its
     // own norm plus a hundredth of theirs.
-    let norm_floor = 0.01 * norm(workload.initial.iter().map(|&weight| weight.into()));
+    let norm_floor = 0.01 * norm(parameters_in(&workload.initial, &workload));
     let mut clients = eligible(&workload).cycle();
     let mut difference = f64::INFINITY;
     for launch in 0..ATTEMPTS {
@@ -153,14 +188,17 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
         };
         difference = scored.max(relative(&figures(&actual), &figures(&expected), 0.01));
         difference = difference.max(relative(&norms(&actual), &norms(&expected), norm_floor));
-        let corrected = |trainer: &mut dyn Trainer| Corrected::deltas(trainer, &orders, &workload.initial);
+        let corrected = |trainer: &mut dyn Trainer| Corrected::deltas(trainer, &orders, &workload);
         difference = difference.max(relative(&corrected(gpu)?, &corrected(&mut *cpu)?, norm_floor));
         let mut start = 0;
         for tensor in &workload.model.tensors {
             let part = |values: &[f32]| -> Vec<f64> {
                 values[start..][..tensor.elements()].iter().map(|&x| x.into()).collect()
             };
-            let floor = 0.01 * norm(part(&workload.initial));
+            // A tensor may start at zero and have no true gradient, as a bias before a batch norm may. Only rounding
+            // moves it then. So no tensor's floor is below its share of the whole model's.
+            let share = (tensor.elements() as f64 / workload.model.trained as f64).sqrt();
+            let floor = (0.01 * norm(part(&workload.initial))).max(share * norm_floor);
             difference = difference.max(relative(&part(&actual.sum), &part(&expected.sum), floor));
             start += tensor.elements();
         }

@@ -1,8 +1,12 @@
 //! The thin seam under the CUDA back end: allocate, copy, launch. A GPU stands behind it, or in tests the host.
 
+use super::source::{Kernel, Parameter};
 use bytemuck::Pod;
 use fedclock_base::{Error, Result};
+use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::ops::Range;
+use std::ptr::from_ref;
 use std::rc::Rc;
 
 /// The threads of every block, as in `common.cu`.
@@ -10,19 +14,19 @@ pub(super) const THREADS: usize = 256;
 /// The most elements that one client may have in one buffer, so that the kernels' `int` indices cannot overflow.
 pub(super) const MAX_ELEMENTS: usize = 1 << 30;
 
-pub(super) const SOURCE: &str = concat!(
-    include_str!("kernels/common.cu"),
-    include_str!("kernels/product.cu"),
-    include_str!("kernels/layers.cu"),
-    include_str!("kernels/weights.cu"),
-);
+/// A buffer of a shaped kernel, as `Parts` in `shaped.cu`. Each client's part starts `stride` elements after the one
+/// before, and has `len` elements.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(super) struct Parts {
+    pub(super) first: u64,
+    pub(super) stride: i32,
+    pub(super) len: i32,
+}
 
-#[rustfmt::skip]
-pub(super) const KERNELS: [&str; 21] = [
-    "product_64x64", "product_32x128", "product_16x256", "product_32x32", "product_16x64",
-    "load_bytes", "load_floats", "frame", "relu", "dropout", "pool", "unpool", "score",
-    "begin", "clip", "sgd", "adam", "correct", "finish", "sum_deltas", "add",
-];
+impl Parts {
+    pub(super) const NULL: Self = Self { first: 0, stride: 0, len: 0 };
+}
 
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(test), expect(dead_code, reason = "only the tests' device checks types and poisons outputs"))]
@@ -33,8 +37,26 @@ pub(super) enum Arg {
         element: &'static str,
         overwritten: usize,
     },
+    /// An output holds nothing that is needed after the launch, unless the kernel writes it.
+    Parts {
+        parts: Parts,
+        kind: Parameter,
+        is_output: bool,
+    },
     Int(i32),
     Float(f32),
+}
+
+impl Arg {
+    /// A pointer to the value that the kernel gets.
+    pub(super) fn value(&self) -> *const c_void {
+        match self {
+            Self::Buffer { address, .. } => from_ref(address).cast(),
+            Self::Parts { parts, .. } => from_ref(parts).cast(),
+            Self::Int(value) => from_ref(value).cast(),
+            Self::Float(value) => from_ref(value).cast(),
+        }
+    }
 }
 
 impl From<usize> for Arg {
@@ -69,7 +91,9 @@ pub(super) trait Device {
     fn release(&self, address: u64);
     fn upload(&self, address: u64, bytes: &[u8]) -> Result<()>;
     fn download(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
-    /// Runs one of [`KERNELS`] on `blocks` × `clients` blocks.
+    /// Makes these shaped kernels ready to be launched.
+    fn load(&self, kernels: &[Kernel]) -> Result<()>;
+    /// Runs a fixed kernel, or a shaped one that was loaded, on `blocks` × `clients` blocks.
     fn launch(&self, kernel: &str, blocks: usize, clients: usize, args: &[Arg]) -> Result<()>;
 }
 
@@ -115,6 +139,16 @@ impl<T: Pod> Buffer<T> {
         self.device.upload(self.address + (at * size_of::<T>()) as u64, bytemuck::cast_slice(values))
     }
 
+    /// Writes `values` at its start, and first grows if they do not fit.
+    pub(super) fn fill(&mut self, values: &[T]) -> Result<()> {
+        if values.len() > self.len {
+            // The old memory is released before the new is allocated.
+            *self = Self::new(&self.device, 0)?;
+            *self = Self::new(&self.device, values.len())?;
+        }
+        self.write(0, values)
+    }
+
     /// The first `len` values.
     pub(super) fn read(&self, len: usize) -> Result<Vec<T>> {
         assert!(len <= self.len);
@@ -124,6 +158,13 @@ impl<T: Pod> Buffer<T> {
 
     pub(super) fn len(&self) -> usize {
         self.len
+    }
+
+    /// For each client, the elements that lie `stride` after those of the client before. The first has `range`.
+    pub(super) fn parts(&self, range: Range<usize>, stride: usize) -> Parts {
+        assert!(range.end <= self.len);
+        let first = self.address + (range.start * size_of::<T>()) as u64;
+        Parts { first, stride: stride as i32, len: range.len() as i32 }
     }
 
     /// As an argument that the kernel only writes.

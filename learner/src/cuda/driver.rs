@@ -1,18 +1,23 @@
-//! The only code that needs a GPU: [`Device`] on NVIDIA's driver. Everything goes to the default stream, in order.
+//! The only code that needs a GPU: [`Device`] on NVIDIA's driver. Everything goes to one stream, in order.
 #![allow(unsafe_code)]
 
 use super::compilers::Compilers;
-use super::device::{Arg, Device, KERNELS, THREADS};
+use super::device::{Arg, Device, THREADS};
 use super::hardware::{Maker, gpu_maker};
 use super::libcuda::{Functions, Handle, Libcuda, NO_DEVICE, NoDriver};
 use super::nvrtc::Nvrtc;
+use super::source::{self, FIXED_KERNELS, Kernel};
+use super::stream::Stream;
 use fedclock_base::{Error, Result};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
-use std::path::Path;
-use std::ptr::{from_ref, null_mut};
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::rc::Rc;
 
-const DEFAULT_STREAM: Handle = null_mut();
+/// A model's kernels are compiled in units of this many, so that several cores can share them.
+const KERNELS_IN_A_UNIT: usize = 16;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 
@@ -107,14 +112,20 @@ impl Driver {
         let device = self.device(index)?;
         let architecture = self.architecture(device)?;
         let fitting = compilers.fitting(self.version(), architecture)?;
-        let context = Context::retain(self, device)?;
+        let context = Rc::new(Context::retain(self, device)?);
         let mut failures = Vec::new();
         for nvrtc in fitting {
-            match context.load_kernels(nvrtc, architecture) {
-                Ok(module) => {
-                    let name = format!("{}, NVRTC {}.{}", self.name(device)?, nvrtc.version.0, nvrtc.version.1);
-                    return Ok(Gpu { name, nvrtc_version: nvrtc.version, module, context });
-                }
+            let gpu = Gpu {
+                name: format!("{}, NVRTC {}.{}", self.name(device)?, nvrtc.version.0, nvrtc.version.1),
+                nvrtc: nvrtc.clone(),
+                architecture,
+                modules: RefCell::default(),
+                kernels: RefCell::default(),
+                stream: Stream::new(&context)?,
+                context: context.clone(),
+            };
+            match gpu.load_fixed_kernels() {
+                Ok(()) => return Ok(gpu),
                 Err(cause) => {
                     tracing::info!("passing over {nvrtc}: {cause}");
                     failures.push(format!("with {nvrtc}, {cause}"));
@@ -126,16 +137,10 @@ impl Driver {
 }
 
 /// A hold on a GPU's primary context.
-struct Context {
+pub(super) struct Context {
     driver: Driver,
     device: c_int,
     handle: Handle,
-}
-
-/// The kernels, as loaded into a context.
-struct Module {
-    handle: Handle,
-    kernels: BTreeMap<&'static str, Handle>,
 }
 
 impl Context {
@@ -146,26 +151,10 @@ impl Context {
         Ok(Self { driver, device, handle })
     }
 
-    fn call(&self, call: impl FnOnce(&Functions) -> c_int) -> Result<()> {
+    pub(super) fn call(&self, call: impl FnOnce(&Functions) -> c_int) -> Result<()> {
         // SAFETY: the context is held until `self` is dropped.
         self.driver.call(|cuda| unsafe { (cuda.cuCtxSetCurrent)(self.handle) })?;
         self.driver.call(call)
-    }
-
-    fn load_kernels(&self, nvrtc: &Nvrtc, architecture: i32) -> Result<Module> {
-        let cache = dirs::cache_dir().map(|folder| folder.join("fedclock/kernels"));
-        let cubin = nvrtc.cubin(architecture, cache.as_deref())?;
-        let mut module = Module { handle: null_mut(), kernels: BTreeMap::new() };
-        // SAFETY: the image is a whole CUBIN, which the driver copies.
-        self.call(|cuda| unsafe { (cuda.cuModuleLoadData)(&mut module.handle, cubin.as_ptr().cast()) })?;
-        for name in KERNELS {
-            let c_name = CString::new(name).expect("a kernel's name is text");
-            let mut kernel = null_mut();
-            // SAFETY: the module is loaded, and both pointers are to live values.
-            self.call(|cuda| unsafe { (cuda.cuModuleGetFunction)(&mut kernel, module.handle, c_name.as_ptr()) })?;
-            module.kernels.insert(name, kernel);
-        }
-        Ok(module)
     }
 }
 
@@ -178,15 +167,47 @@ impl Drop for Context {
 
 pub(super) struct Gpu {
     name: String,
-    pub(super) nvrtc_version: (i32, i32),
-    module: Module,
-    context: Context,
+    pub(super) nvrtc: Nvrtc,
+    architecture: i32,
+    modules: RefCell<Vec<Handle>>,
+    /// The kernels of those modules, by their names.
+    kernels: RefCell<BTreeMap<String, Handle>>,
+    stream: Stream,
+    context: Rc<Context>,
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    dirs::cache_dir().map(|folder| folder.join("fedclock/kernels"))
+}
+
+impl Gpu {
+    fn load_fixed_kernels(&self) -> Result<()> {
+        let cubin = self.nvrtc.cubin(&source::of_fixed_kernels(), self.architecture, cache_folder().as_deref())?;
+        self.load_module(&cubin, FIXED_KERNELS)
+    }
+
+    fn load_module<'a>(&self, cubin: &[u8], names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let mut module = null_mut();
+        // SAFETY: the image is a whole CUBIN, which the driver copies.
+        self.context.call(|cuda| unsafe { (cuda.cuModuleLoadData)(&mut module, cubin.as_ptr().cast()) })?;
+        self.modules.borrow_mut().push(module);
+        for name in names {
+            let c_name = CString::new(name).expect("a kernel's name is text");
+            let mut kernel = null_mut();
+            // SAFETY: the module is loaded, and both pointers are to live values.
+            self.context.call(|cuda| unsafe { (cuda.cuModuleGetFunction)(&mut kernel, module, c_name.as_ptr()) })?;
+            self.kernels.borrow_mut().insert(name.into(), kernel);
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // SAFETY: each buffer holds the GPU and waited for its work when it was released, so no kernel is running.
-        let _ = self.context.call(|cuda| unsafe { (cuda.cuModuleUnload)(self.module.handle) });
+        for module in self.modules.take() {
+            // SAFETY: each buffer holds the GPU and waited for its work when it was released, so no kernel is running.
+            let _ = self.context.call(|cuda| unsafe { (cuda.cuModuleUnload)(module) });
+        }
     }
 }
 
@@ -210,42 +231,39 @@ impl Device for Gpu {
     }
 
     fn release(&self, address: u64) {
-        // SAFETY: waiting for the default stream has no preconditions.
-        let idle = self.context.call(|cuda| unsafe { (cuda.cuStreamSynchronize)(DEFAULT_STREAM) });
+        let idle = self.stream.wait();
         // SAFETY: a buffer releases its own allocation once, after the work that uses it. A failure here means a
         // broken context, which the next call reports.
         let _ = idle.and_then(|()| self.context.call(|cuda| unsafe { (cuda.cuMemFree_v2)(address) }));
     }
 
     fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: `Buffer` checked the range, and the call returns once it has read `bytes`.
-        self.context.call(|cuda| unsafe { (cuda.cuMemcpyHtoD_v2)(address, bytes.as_ptr().cast(), bytes.len()) })
+        self.stream.upload(address, bytes)
     }
 
     fn download(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
+        self.stream.download(address, bytes)
+    }
+
+    fn load(&self, kernels: &[Kernel]) -> Result<()> {
+        let units = kernels.chunks(KERNELS_IN_A_UNIT);
+        let sources: Vec<String> = units.clone().map(source::of_shaped_kernels).collect();
+        let cubins = self.nvrtc.cubins(&sources, self.architecture, cache_folder().as_deref())?;
+        for (unit, cubin) in units.zip(cubins) {
+            self.load_module(&cubin, unit.iter().map(|kernel| kernel.name.as_str()))?;
         }
-        // SAFETY: `Buffer` checked the range, and the call returns once earlier work is done and `bytes` is written.
-        self.context.call(|cuda| unsafe { (cuda.cuMemcpyDtoH_v2)(bytes.as_mut_ptr().cast(), address, bytes.len()) })
+        Ok(())
     }
 
     fn launch(&self, kernel: &str, blocks: usize, clients: usize, args: &[Arg]) -> Result<()> {
-        let pointer = |arg: &Arg| match arg {
-            Arg::Buffer { address, .. } => from_ref(address).cast::<c_void>().cast_mut(),
-            Arg::Int(value) => from_ref(value).cast::<c_void>().cast_mut(),
-            Arg::Float(value) => from_ref(value).cast::<c_void>().cast_mut(),
-        };
-        let mut pointers: Vec<*mut c_void> = args.iter().map(pointer).collect();
-        let kernel = self.module.kernels[kernel];
+        let mut pointers: Vec<*mut c_void> = args.iter().map(|arg| arg.value().cast_mut()).collect();
+        let kernel = self.kernels.borrow()[kernel];
+        let stream = self.stream.handle;
         let [x, y, threads] = [blocks, clients, THREADS].map(|extent| extent as c_uint);
         // SAFETY: the driver only reads the arguments, and does so before it returns. The tests run this same launch
         // plan with each argument checked against the kernel's signature and each access against its buffer.
         self.context.call(|cuda| unsafe {
-            (cuda.cuLaunchKernel)(kernel, x, y, 1, threads, 1, 1, 0, DEFAULT_STREAM, pointers.as_mut_ptr(), null_mut())
+            (cuda.cuLaunchKernel)(kernel, x, y, 1, threads, 1, 1, 0, stream, pointers.as_mut_ptr(), null_mut())
         })
     }
 }

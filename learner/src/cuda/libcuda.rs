@@ -22,6 +22,8 @@ functions!(Functions {
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
     fn cuDevicePrimaryCtxRelease_v2(device: c_int);
     fn cuCtxSetCurrent(context: Handle);
+    fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    fn cuStreamDestroy_v2(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);
     fn cuModuleLoadData(module: *mut Handle, image: *const c_void);
     fn cuModuleUnload(module: Handle);
@@ -29,8 +31,10 @@ functions!(Functions {
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
     fn cuMemFree_v2(address: u64);
-    fn cuMemcpyHtoD_v2(to: u64, from: *const c_void, bytes: usize);
-    fn cuMemcpyDtoH_v2(to: *mut c_void, from: u64, bytes: usize);
+    fn cuMemAllocHost_v2(pinned: *mut *mut c_void, bytes: usize);
+    fn cuMemFreeHost(pinned: *mut c_void);
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Handle);
+    fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Handle);
     fn cuLaunchKernel(
         kernel: Handle,
         grid_x: c_uint,

@@ -26,6 +26,7 @@ pub(super) fn search_path() -> Vec<PathBuf> {
 /// Declares a struct with a field for each of a library's functions, all of which return a status code.
 macro_rules! functions {
     ($table:ident { $(fn $name:ident($($parameter:ident: $type:ty),* $(,)?);)* }) => {
+        #[derive(Clone, Copy)]
         #[allow(non_snake_case, clippy::type_complexity)]
         pub(super) struct $table {
             $(pub(super) $name: unsafe extern "C" fn($($parameter: $type),*) -> std::ffi::c_int,)*

@@ -8,11 +8,15 @@ mod driver;
 mod hardware;
 #[cfg(test)]
 mod host;
+mod layout;
 mod libcuda;
 mod library;
 mod network;
 mod nvrtc;
-mod products;
+mod plan;
+mod sample;
+mod source;
+mod stream;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -43,7 +47,7 @@ pub(crate) fn trainer(workload: Arc<Workload>, index: usize, python: &PythonConf
 fn open(index: usize, python: &PythonConfig) -> Result<Rc<dyn Device>> {
     #[cfg(test)]
     if index == host::INDEX {
-        return Ok(host::Host::compile(device::SOURCE));
+        return Ok(host::Host::new());
     }
     Ok(Rc::new(Driver::load()?.open(&Compilers::find(python), index)?))
 }
@@ -80,7 +84,7 @@ pub struct GpuSurvey {
     pub name: String,
     /// How much of its memory is free.
     pub free_bytes: usize,
-    /// How far it was from the CPU, relatively, on a trial cohort with every kind of layer.
+    /// How far it was from the CPU, relatively, on a trial cohort with every kind of operation.
     pub difference: f64,
     nvrtc: (i32, i32),
 }
@@ -122,10 +126,10 @@ fn survey_gpus(driver: Driver, compilers: &Compilers, only: Option<usize>) -> Re
     };
     let survey = |index| {
         let gpu = Rc::new(driver.open(compilers, index)?);
-        let mut trainer = CudaTrainer::new(gpu.clone(), Arc::new(check::sample_workload()?))?;
+        let mut trainer = CudaTrainer::new(gpu.clone(), Arc::new(sample::workload()?))?;
         let difference = check::compare(&mut trainer)?;
         drop(trainer);
-        Ok(GpuSurvey { name: gpu.name(), free_bytes: gpu.free_bytes()?, difference, nvrtc: gpu.nvrtc_version })
+        Ok(GpuSurvey { name: gpu.name(), free_bytes: gpu.free_bytes()?, difference, nvrtc: gpu.nvrtc.version })
     };
     Ok(indices.map(survey).collect())
 }

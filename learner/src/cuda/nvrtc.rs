@@ -1,14 +1,15 @@
 //! One copy of NVRTC, which compiles the kernels at run time. It needs no GPU.
 #![allow(unsafe_code)]
 
-use super::device::SOURCE;
 use super::library::{self, functions};
+use crate::threads::lock;
 use fedclock_base::{Error, Result, digest};
 use libloading::Library;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
+use std::sync::Mutex;
 
 /// The first release that lists its architectures and returns a CUBIN.
 const OLDEST: (i32, i32) = (11, 2);
@@ -17,6 +18,8 @@ const OLDEST: (i32, i32) = (11, 2);
 const FIRST_WITH_CACHE: (i32, i32) = (12, 9);
 /// The architectures of Tegra chips, which share machine code with no other GPU.
 const TEGRA: [i32; 7] = [53, 62, 72, 87, 88, 101, 110];
+/// The stack of a thread that compiles, which is as large as Linux makes that of a main thread.
+const STACK_BYTES: usize = 8 << 20;
 
 type Program = *mut c_void;
 type GetSize = unsafe extern "C" fn(Program, *mut usize) -> c_int;
@@ -41,6 +44,7 @@ functions!(Functions {
     fn nvrtcGetCUBIN(program: Program, cubin: *mut c_char);
 });
 
+#[derive(Clone)]
 pub(super) struct Nvrtc {
     #[cfg(test)]
     library: &'static Library,
@@ -108,12 +112,29 @@ impl Nvrtc {
         })
     }
 
-    /// The kernels for a GPU of this architecture, from `cache` if they are there.
-    pub(super) fn cubin(&self, gpu: i32, cache: Option<&Path>) -> Result<Vec<u8>> {
+    /// [`Self::cubin`] for each source, on all cores.
+    pub(super) fn cubins(&self, sources: &[String], gpu: i32, cache: Option<&Path>) -> Result<Vec<Vec<u8>>> {
+        let mut cubins = vec![Ok(Vec::new()); sources.len()];
+        let waiting = Mutex::new(sources.iter().zip(&mut cubins));
+        let next = || lock(&waiting).next();
+        let work = || std::iter::from_fn(next).for_each(|(source, cubin)| *cubin = self.cubin(source, gpu, cache));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        std::thread::scope(|scope| {
+            for _ in 1..cores.min(sources.len()) {
+                // If a thread cannot start, the others do its share.
+                let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+            }
+            work();
+        });
+        cubins.into_iter().collect()
+    }
+
+    /// The machine code of `source` for a GPU of this architecture, from `cache` if it is there.
+    pub(super) fn cubin(&self, source: &str, gpu: i32, cache: Option<&Path>) -> Result<Vec<u8>> {
         let architecture = target(&self.architectures, gpu)
             .ok_or_else(|| Error::Run(format!("{self} cannot compile for sm_{gpu}")))?;
         let (major, minor) = self.version;
-        let name = format!("sm_{architecture}-nvrtc{major}.{minor}-{}", digest(SOURCE.as_bytes()));
+        let name = format!("sm_{architecture}-nvrtc{major}.{minor}-{}", digest(source.as_bytes()));
         let file = cache.map(|folder| folder.join(name));
         // The file is the code and then its digest, so one that is damaged or half written is just compiled again.
         if let Some(stored) = file.as_ref().and_then(|file| std::fs::read(file).ok())
@@ -122,7 +143,7 @@ impl Nvrtc {
         {
             return Ok(cubin.to_vec());
         }
-        let cubin = self.compile(SOURCE, architecture)?.cubin;
+        let cubin = self.compile(source, architecture)?.cubin;
         if let Some((folder, file)) = cache.zip(file) {
             let sealed = [&cubin, digest(&cubin).as_bytes()].concat();
             if let Err(cause) = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, sealed)) {

@@ -1,9 +1,10 @@
 //! Trains and evaluates a slice of a cohort at a time, with the data and the model versions kept on the device.
 
-use super::cohort::{Capacity, Cohort, Table, usual_room};
+use super::cohort::{Capacity, Cohort, DeviceTask, Table, usual_room};
 use super::device::{Arg, Buffer, Device, MAX_ELEMENTS, args, blocks_for, out_of_memory};
-use super::network::{DeviceTask, Pass};
-use super::products::{Grid, for_each_run};
+use super::layout::Layout;
+use super::network::{Grid, Loaded};
+use super::plan::Mode;
 use crate::backend::{Change, Course, Trained, Trainer};
 use crate::local::{Task, unweighted};
 use crate::workload::Workload;
@@ -23,7 +24,7 @@ const MAX_EVALUATION_BATCHES: usize = 128;
 
 /// The device memory that one client of a slice takes, in floats.
 struct Footprint {
-    /// For its weights and its optimiser's state.
+    /// For its weights, its optimiser's state, and what the plan needs whatever the batch.
     fixed: usize,
     /// For each sample of its batch.
     per_room: usize,
@@ -54,10 +55,11 @@ impl Footprint {
 }
 
 pub(super) struct CudaTrainer {
-    device: Rc<dyn Device>,
+    pub(super) device: Rc<dyn Device>,
     pub(super) workload: Arc<Workload>,
-    /// `None` for data that is made on demand, which goes up slice by slice.
-    train: Option<Table>,
+    model: Rc<Loaded>,
+    /// All the training samples or, if each task brings its own, those of the latest slice.
+    train: Table,
     test: Table,
     scaling: Buffer<f32>,
     /// The stored models side by side, and the version in each place.
@@ -73,19 +75,24 @@ pub(super) struct CudaTrainer {
 
 impl CudaTrainer {
     pub(super) fn new(device: Rc<dyn Device>, workload: Arc<Workload>) -> Result<Self> {
-        let train = workload.shared_samples().map(|samples| Table::of(&device, samples)).transpose()?;
+        let model = Rc::new(Loaded::new(&device, &workload)?);
+        let mut train = Table::empty(&device)?;
+        let shared = workload.shared_samples();
+        shared.map(|samples| train.fill(samples)).transpose()?;
         let test = Table::of(&device, &workload.data.test)?;
         let room = usual_room(&workload);
-        let cohort = Cohort::new(&device, &workload, Capacity { clients: 1, room, samples: 1 })?;
+        let cohort = Cohort::new(&model, &workload.client, Capacity { clients: 1, room, samples: 1 })?;
+        let areas = model.plan.areas.values();
         let longest_work = workload.work.iter().copied().max().unwrap_or(0) as usize;
         let footprint = Footprint {
             fixed: cohort.weights.len()
                 + 2 * cohort.gradients.len()
                 + cohort.second_moments.len()
-                + 2 * cohort.squares.len(),
-            per_room: cohort.network.sample_floats,
+                + 2 * cohort.squares.len()
+                + areas.clone().map(|size| size.fixed).sum::<usize>(),
+            per_room: areas.map(|size| size.per_sample).sum(),
             // A sample has its row, its loss and its rank. One that is made on demand has its values and label too.
-            per_sample: 3 + if train.is_some() { 0 } else { workload.data.shape.len() + 1 },
+            per_sample: 3 + if shared.is_some() { 0 } else { workload.data.shape.len() + 1 },
             usual_room: room,
             usual_samples: longest_work.max(room),
         };
@@ -101,9 +108,16 @@ impl CudaTrainer {
             spare_sums: Vec::new(),
             device,
             workload,
+            model,
             train,
             test,
         })
+    }
+
+    /// Goes on with another workload of the same model and data, whose optimiser may need other buffers.
+    pub(super) fn switch_to(&mut self, workload: Arc<Workload>) {
+        self.workload = workload;
+        self.cohort = None;
     }
 
     fn place_of(&self, version: u32) -> u32 {
@@ -122,22 +136,8 @@ impl CudaTrainer {
         self.slice_for(largest_batch, longest_work)
     }
 
-    /// A flat model in the kernels' own order.
-    fn arranged(&self, flat: &[f32]) -> Vec<f32> {
-        let mut arranged = vec![0.0; flat.len()];
-        for_each_run(&self.workload.model, |from, to, len| {
-            arranged[to..to + len].copy_from_slice(&flat[from..from + len])
-        });
-        arranged
-    }
-
-    /// The reverse of [`Self::arranged`].
-    fn flattened(&self, arranged: &[f32]) -> Vec<f32> {
-        let mut flat = vec![0.0; arranged.len()];
-        for_each_run(&self.workload.model, |to, from, len| {
-            flat[to..to + len].copy_from_slice(&arranged[from..from + len])
-        });
-        flat
+    fn layout(&self) -> &Layout {
+        &self.model.plan.layout
     }
 
     /// Makes sure that the cohort covers `needed`. It keeps what earlier slices needed too, if both fit in memory.
@@ -151,7 +151,7 @@ impl CudaTrainer {
         let both_fit = both.clients <= self.slice_for(both.room, 0);
         // The old buffers are released before the new ones are allocated.
         self.cohort = None;
-        self.cohort = Some(Cohort::new(&self.device, &self.workload, if both_fit { both } else { needed })?);
+        self.cohort = Some(Cohort::new(&self.model, &self.workload.client, if both_fit { both } else { needed })?);
         Ok(())
     }
 
@@ -174,7 +174,7 @@ impl CudaTrainer {
     /// Scores these samples of `table`, or else of the test set.
     fn score_rows(&mut self, version: u32, table: Option<&Table>, samples: Range<usize>) -> Result<Vec<(f32, u8)>> {
         let room = self.footprint.usual_room;
-        let len = self.workload.model.parameters;
+        let len = self.layout().len;
         let version = self.place_of(version);
         let all: Vec<u32> = (samples.start as u32..samples.end as u32).collect();
         let mut scores = Vec::with_capacity(all.len());
@@ -190,8 +190,7 @@ impl CudaTrainer {
             let grid = self.prepare(&described, rows)?;
             let cohort @ Cohort { tasks, weights, .. } = self.cohort();
             self.device.launch("begin", blocks_for(len), 1, args![tasks, &self.versions, weights.output(), len])?;
-            let pass = Pass { tasks, grid, step: 0, weights, training: false };
-            cohort.forward(pass, table.unwrap_or(&self.test), &self.scaling, self.workload.data.shape.pixels())?;
+            cohort.forward(cohort.step(Mode::Evaluation, 0, grid), table.unwrap_or(&self.test), &self.scaling)?;
             let ranks = cohort.ranks.read(rows.len())?.into_iter().map(|rank| rank as u8);
             scores.extend(cohort.losses.read(rows.len())?.into_iter().zip(ranks));
         }
@@ -211,7 +210,7 @@ impl CudaTrainer {
     }
 
     fn train_in_slices(&mut self, orders: &[Order]) -> Result<Trained> {
-        let len = self.workload.model.parameters;
+        let len = self.layout().len;
         let mut tree = SumTree::new(orders.len());
         let mut measured = Vec::new();
         let mut total = Vec::new();
@@ -236,7 +235,7 @@ impl CudaTrainer {
             });
             added?;
             if let Some(sum) = whole {
-                total = self.flattened(&sum.read(len)?);
+                total = self.layout().flat(&sum.read(len)?);
                 self.spare_sums.push(sum);
             }
         }
@@ -245,17 +244,17 @@ impl CudaTrainer {
 
     /// Trains as many of the orders from place `first` on as make a slice, and delivers them. Returns how many that was.
     fn deliver_slice(&mut self, orders: &[Order], first: usize, course: &dyn Course) -> Result<usize> {
-        let len = self.workload.model.parameters;
+        let len = self.layout().len;
         let most = self.slice_of(orders).min(MAX_FETCHED / len).max(1);
         let slice: Vec<Order> = orders[first..].iter().take(most).map(unweighted).collect();
         let places = first..first + slice.len();
-        let corrections = places.clone().map(|place| Some(self.arranged(&course.correction(place)?)));
+        let corrections = places.clone().map(|place| Some(self.layout().parameters(&course.correction(place)?)));
         let corrections = corrections.collect::<Option<Vec<_>>>();
         let corrections = corrections.map(|each| Buffer::of(&self.device, &each.concat())).transpose()?;
         let measured = self.train_slice(&slice, corrections.as_ref())?;
         let deltas = self.cohort().weights.read(slice.len() * len)?;
         for ((place, measured), delta) in places.zip(measured).zip(deltas.chunks(len)) {
-            course.deliver(place, measured.map(|measured| Change::new(self.flattened(delta), measured)));
+            course.deliver(place, measured.map(|measured| Change::new(self.layout().flat(delta), measured)));
         }
         Ok(slice.len())
     }
@@ -264,6 +263,7 @@ impl CudaTrainer {
     fn train_slice(&mut self, orders: &[Order], corrections: Option<&Buffer<f32>>) -> Result<Vec<Option<Measured>>> {
         let workload = self.workload.clone();
         let tasks: Vec<Task> = orders.iter().map(|order| workload.task(order)).collect();
+        let brings_samples = workload.shared_samples().is_none();
         let (mut described, mut rows, mut made) = (Vec::new(), Vec::new(), 0);
         for (Order { job, .. }, task) in orders.iter().zip(&tasks) {
             described.push(DeviceTask {
@@ -276,32 +276,28 @@ impl CudaTrainer {
                 dropout_key: task.dropout_key,
             });
             rows.extend(task.rows.iter().map(|row| made + row));
-            made += if self.train.is_some() { 0 } else { task.samples.len() as u32 };
+            made += if brings_samples { task.samples.len() as u32 } else { 0 };
         }
         let grid = self.prepare(&described, &rows)?;
-        let on_demand;
-        let table = match &self.train {
-            Some(table) => table,
-            None => {
-                on_demand = Table::of(&self.device, &Samples::join(tasks.iter().map(|task| &*task.samples)))?;
-                &on_demand
-            }
-        };
+        if brings_samples {
+            self.train.fill(&Samples::join(tasks.iter().map(|task| &*task.samples)))?;
+        }
 
         let (cohort, config, versions) = (self.cohort(), &workload.client, &self.versions);
         let Cohort { tasks: on_device, weights, squares, diverged, .. } = cohort;
-        let (clients, len) = (orders.len(), workload.model.parameters);
+        let clients = orders.len();
+        let Layout { len, trained, .. } = *self.layout();
         let each_weight = |kernel, args: &[Arg]| self.device.launch(kernel, blocks_for(len), clients, args);
         each_weight("begin", args![on_device, versions, weights.output(), len])?;
-        for step in 0..described.iter().map(|task| task.steps as usize).max().unwrap_or(0) {
-            let pass = Pass { tasks: on_device, grid, step, weights, training: true };
-            cohort.forward(pass, table, &self.scaling, workload.data.shape.pixels())?;
-            cohort.step(&*self.device, pass, config, versions, len)?;
+        for number in 0..described.iter().map(|task| task.steps as usize).max().unwrap_or(0) {
+            let step = cohort.step(Mode::Training, number, grid);
+            cohort.forward(step, &self.train, &self.scaling)?;
+            cohort.backward(step, config, versions)?;
             if let Some(corrections) = corrections {
-                each_weight("correct", args![on_device, step, corrections, weights, len])?;
+                each_weight("correct", args![on_device, number, corrections, weights, len, trained])?;
             }
         }
-        each_weight("finish", args![on_device, versions, weights, len, diverged, squares.output()])?;
+        each_weight("finish", args![on_device, versions, weights, len, trained, diverged, squares.output()])?;
 
         let losses = cohort.losses.read(rows.len())?;
         let diverged = diverged.read(clients)?;
@@ -331,12 +327,12 @@ impl Trainer for CudaTrainer {
         let place = self.places.iter().position(Option::is_none).unwrap_or(self.places.len());
         if place == self.places.len() {
             let stored = self.versions.read(self.versions.len())?;
-            self.versions = Buffer::new(&self.device, stored.len() + weights.len())?;
+            self.versions = Buffer::new(&self.device, stored.len() + self.layout().len)?;
             self.versions.write(0, &stored)?;
             self.places.push(None);
         }
         self.places[place] = Some(version);
-        self.versions.write(place * weights.len(), &self.arranged(weights))
+        self.versions.write(place * self.layout().len, &self.layout().model(weights))
     }
 
     fn train(&mut self, orders: &[Order]) -> Result<Trained> {

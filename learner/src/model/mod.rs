@@ -1,7 +1,6 @@
 //! A model that fedclock trains by itself: its graph, its program, and its tensors under PyTorch's names.
 
 pub(crate) mod builder;
-mod chain;
 mod config;
 mod init;
 mod layers;
@@ -10,7 +9,6 @@ mod saved;
 
 pub use config::ModelConfig;
 
-pub(crate) use chain::{Layer, Op, Window};
 pub(crate) use config::{Architecture, EngineConfig, LayerConfig, Network};
 
 use builder::Builder;
@@ -46,7 +44,6 @@ impl Format {
 
 #[derive(Clone)]
 pub(crate) struct Model {
-    pub(crate) layers: Vec<Layer>,
     pub(crate) graph: Graph,
     pub(crate) program: Program,
     /// The tensors of the flat model: the parameters, and then the buffers.
@@ -67,17 +64,12 @@ impl Model {
     /// The built-in model of `config`.
     pub(crate) fn new(config: &ModelConfig, format: Format) -> Result<Self> {
         let mut builder = Builder::new(format.extent());
-        let architecture = config.architecture(format.classes);
-        let built = match architecture.clone() {
+        let built = match config.architecture(format.classes) {
             Architecture::Layers(layers) => layers::build(&mut builder, &layers, format),
             Architecture::Network(network) => presets::build(&mut builder, network, format),
         };
         built.map_err(|cause| Error::Input(format!("the {} model does not fit the data: {cause}", config.name())))?;
-        let mut model = builder.finish()?;
-        if let Architecture::Layers(layers) = architecture {
-            model.layers = chain::layers(layers, format.shape);
-        }
-        Ok(model)
+        builder.finish()
     }
 
     /// `tensors` names the flat model, and `frozen` has the values of the graph's constant tensors.
@@ -86,7 +78,6 @@ impl Model {
         graph.check().map_err(|cause| Error::Run(format!("the model's graph is faulty: {cause}")))?;
         let trained = graph.len_of(Role::Parameter);
         Ok(Self {
-            layers: Vec::new(),
             program: Program::new(&graph),
             parameters: trained + graph.len_of(Role::Buffer),
             trained,

@@ -2,8 +2,9 @@
 //! kernel's signature and each access against its buffer, and poisons memory before it is written.
 #![allow(unsafe_code)]
 
-use super::device::{Arg, Device, SOURCE, out_of_memory};
-use super::network::DeviceTask;
+use super::cohort::DeviceTask;
+use super::device::{Arg, Device, Parts, out_of_memory};
+use super::source::{self, FIXED_KERNELS, Kernel, Parameter};
 use fedclock_base::{Error, Result};
 use libloading::Library;
 use std::cell::{Cell, RefCell};
@@ -24,26 +25,51 @@ pub(super) struct Host {
     /// The size of the pretended memory.
     pub(super) memory: Cell<usize>,
     allocations: RefCell<BTreeMap<u64, usize>>,
+    /// The shaped kernels that have been loaded, by their names.
+    pub(super) loaded: RefCell<BTreeMap<String, Kernel>>,
     /// The argument types of each kernel that has been launched.
     pub(super) launched: RefCell<BTreeMap<String, Vec<String>>>,
     _folder: tempfile::TempDir,
 }
 
 impl Host {
-    pub(super) fn compile(source: &str) -> Rc<Self> {
-        static REAL_KERNELS: LazyLock<Vec<u8>> = LazyLock::new(|| Host::library_of(SOURCE));
+    /// With the real kernels.
+    pub(super) fn new() -> Rc<Self> {
+        static REAL_KERNELS: LazyLock<Vec<u8>> = LazyLock::new(|| Host::library_of(&source::for_host(), "-O2"));
+        Self::with_library(&REAL_KERNELS)
+    }
+
+    /// A host for each fault. A fault is a piece of the kernels' source, and what replaces it. In the replacement,
+    /// `BROKEN` is true only on the fault's own host, so that the faults need just one compilation.
+    pub(super) fn with_faults(faults: &[(&str, &str)]) -> Vec<Rc<Self>> {
+        let mut source = source::for_host();
+        for (number, (right, wrong)) in faults.iter().enumerate() {
+            assert_eq!(source.matches(right).count(), 1, "{right}");
+            source = source.replace(right, &wrong.replace("BROKEN", &format!("(broken == {number})")));
+        }
+        let switch = "static size_t broken;\nextern \"C\" void host_break(size_t number) { broken = number; }\n";
+        let library = Self::library_of(&format!("{switch}{source}"), "-O1");
+        let with_fault = |number: usize| {
+            let host = Self::with_library(&library);
+            // SAFETY: this is the function's type.
+            unsafe { host.function::<unsafe extern "C" fn(usize)>("host_break")(number) };
+            host
+        };
+        (0..faults.len()).map(with_fault).collect()
+    }
+
+    fn with_library(bytes: &[u8]) -> Rc<Self> {
         let folder = tempfile::tempdir().unwrap();
         let library = folder.path().join("kernels.so");
-        std::fs::write(&library, if source == SOURCE { REAL_KERNELS.clone() } else { Self::library_of(source) })
-            .unwrap();
+        std::fs::write(&library, bytes).unwrap();
         // SAFETY: the library was just built from this crate's own sources.
         let library = unsafe { Library::new(&library) }.unwrap();
-        let (allocations, launched) = Default::default();
-        Rc::new(Self { library, memory: Cell::new(1 << 32), allocations, launched, _folder: folder })
+        let (allocations, loaded, launched) = Default::default();
+        Rc::new(Self { library, memory: Cell::new(1 << 32), allocations, loaded, launched, _folder: folder })
     }
 
     /// The bytes of a shared library with these kernels.
-    fn library_of(source: &str) -> Vec<u8> {
+    fn library_of(source: &str, optimisation: &str) -> Vec<u8> {
         let folder = tempfile::tempdir().unwrap();
         let (unit, library) = (folder.path().join("kernels.cpp"), folder.path().join("kernels.so"));
         std::fs::write(&unit, [include_str!("cuda.h"), source, include_str!("runtime.h")].concat()).unwrap();
@@ -51,7 +77,8 @@ impl Host {
         // Fortified jumps refuse to change stacks, and unique symbols would be shared between copies of the library.
         compiler.args([
             "-std=c++17",
-            "-O2",
+            optimisation,
+            "-fno-strict-aliasing",
             "-shared",
             "-fPIC",
             "-U_FORTIFY_SOURCE",
@@ -75,6 +102,31 @@ impl Host {
         let (&start, &size) = self.allocations.borrow().range(..=address).next_back().unwrap();
         assert!(address + len as u64 <= start + size as u64, "a copy is out of bounds");
         address as *mut u8
+    }
+
+    /// Checks that an argument lies within its allocation, and poisons it if it is an output. Returns its type.
+    fn prepare(&self, arg: &Arg, clients: usize) -> String {
+        let poison = |address: u64, bytes: usize| {
+            // SAFETY: `pointer` checked the range.
+            unsafe { self.pointer(address, bytes).write_bytes(0xff, bytes) }
+        };
+        match *arg {
+            Arg::Buffer { address, element, overwritten } => {
+                poison(address, overwritten);
+                let task = format!("task{}", size_of::<DeviceTask>());
+                format!("*{}", element.replace(std::any::type_name::<DeviceTask>(), &task))
+            }
+            Arg::Parts { parts: Parts { first, stride, len }, kind, is_output } => {
+                for client in (0..clients as u64).filter(|_| first != 0) {
+                    let (address, bytes) = (first + 4 * client * stride as u64, 4 * len as usize);
+                    self.pointer(address, bytes);
+                    poison(address, if is_output { bytes } else { 0 });
+                }
+                if kind == Parameter::Ints { "&i32" } else { "&f32" }.into()
+            }
+            Arg::Int(_) => "i32".into(),
+            Arg::Float(_) => "f32".into(),
+        }
     }
 }
 
@@ -116,19 +168,15 @@ impl Device for Host {
         Ok(())
     }
 
+    fn load(&self, kernels: &[Kernel]) -> Result<()> {
+        self.loaded.borrow_mut().extend(kernels.iter().map(|kernel| (kernel.name.clone(), kernel.clone())));
+        Ok(())
+    }
+
     fn launch(&self, kernel: &str, blocks: usize, clients: usize, args: &[Arg]) -> Result<()> {
-        let describe = |arg: &Arg| match arg {
-            Arg::Buffer { address, element, overwritten } => {
-                // SAFETY: `pointer` checked the range.
-                unsafe { self.pointer(*address, *overwritten).write_bytes(0xff, *overwritten) };
-                let element =
-                    element.replace(std::any::type_name::<DeviceTask>(), &format!("task{}", size_of::<DeviceTask>()));
-                (format!("*{element}"), std::ptr::from_ref(address).cast::<c_void>())
-            }
-            Arg::Int(value) => ("i32".into(), std::ptr::from_ref(value).cast()),
-            Arg::Float(value) => ("f32".into(), std::ptr::from_ref(value).cast()),
-        };
-        let (types, values): (Vec<String>, Vec<_>) = args.iter().map(describe).unzip();
+        assert!(FIXED_KERNELS.contains(&kernel) || self.loaded.borrow().contains_key(kernel), "{kernel} is not loaded");
+        let types: Vec<String> = args.iter().map(|arg| self.prepare(arg, clients)).collect();
+        let values: Vec<*const c_void> = args.iter().map(Arg::value).collect();
         let name = CString::new(kernel).unwrap();
         // SAFETY: this is the function's type, and it returns a string that lives as long as the library.
         let signature = unsafe {

@@ -9,7 +9,9 @@
 #include <cstring>
 #include <functional>
 #include <map>
+#include <sstream>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -76,7 +78,8 @@ struct Parameter {
         using U = std::remove_const_t<T>;
         if (std::is_same_v<U, Task>) return "task" + std::to_string(sizeof(Task));
         if (std::is_same_v<U, double>) return "f64";
-        return std::is_same_v<U, float> ? "f32" : std::is_same_v<U, int> ? "i32" : std::is_same_v<U, unsigned char> ? "u8" : "?";
+        if (std::is_same_v<U, unsigned char>) return "u8";
+        return std::is_same_v<U, float> ? "f32" : std::is_same_v<U, int> ? "i32" : "?";
     }
     static T read(void* value) { return *static_cast<T*>(value); }
 };
@@ -91,26 +94,93 @@ struct Parameter<Buffer<T>> {
     }
 };
 
-struct Kernel {
-    std::string signature;
-    std::function<std::function<void()>(void**)> bind;
+// The same for a shaped kernel, whose buffers are the client's parts.
+template <class T>
+struct ShapedParameter : Parameter<T> {};
 
-    template <class... P>
-    Kernel(void (*function)(P...)) : Kernel(function, std::index_sequence_for<P...>{}) {}
-
-    template <class... P, std::size_t... I>
-    Kernel(void (*function)(P...), std::index_sequence<I...>) : signature((... + (Parameter<P>::name() + " "))) {
-        bind = [function](void** values) { return std::bind(function, Parameter<P>::read(values[I])...); };
+template <class T>
+struct ShapedParameter<Buffer<T>> {
+    static std::string name() { return "&" + Parameter<T>::name(); }
+    static Buffer<T> read(void* value) {
+        struct Parts {
+            T* first;
+            int stride, len;
+        };
+        const Parts parts = *static_cast<Parts*>(value);
+        return {own(parts.first, parts.stride), parts.len, 0};
     }
 };
 
-#define ENTRY(name) {#name, Kernel(name)}
-static const std::map<std::string, Kernel> kernels = {
-    ENTRY(product_64x64), ENTRY(product_32x128), ENTRY(product_16x256), ENTRY(product_32x32), ENTRY(product_16x64),
-    ENTRY(load_bytes), ENTRY(load_floats), ENTRY(frame), ENTRY(relu), ENTRY(dropout), ENTRY(pool), ENTRY(unpool),
-    ENTRY(score), ENTRY(begin), ENTRY(clip), ENTRY(sgd), ENTRY(adam), ENTRY(correct), ENTRY(finish), ENTRY(sum_deltas),
-    ENTRY(add),
+using Shape = std::vector<int>;
+
+struct Kernel {
+    std::string signature;
+    std::size_t shape_len = 0;
+    // Sets `body` for the client blockIdx.y.
+    std::function<void(const Shape&, void**)> bind;
 };
+
+template <class... P, std::size_t... I>
+static Kernel fixed_kernel(void (*function)(P...), std::index_sequence<I...>) {
+    const auto bind = [function](const Shape&, void** values) {
+        body =
+            [function, arguments = std::tuple(Parameter<P>::read(values[I])...)] { std::apply(function, arguments); };
+    };
+    return {(... + (Parameter<P>::name() + " ")), 0, bind};
+}
+
+// This does what the wrappers in source.rs do.
+template <class S, class... P, std::size_t... I>
+static Kernel shaped_kernel(void (*function)(S, Client, P...), std::index_sequence<I...>) {
+    const auto bind = [function](const Shape& numbers, void** values) {
+        S shape;
+        std::copy(numbers.begin(), numbers.end(), reinterpret_cast<int*>(&shape));
+        const Client client = client_in(Parameter<Buffer<const Task>>::read(values[0]), Parameter<int>::read(values[1]),
+                                        Parameter<int>::read(values[2]));
+        body = [=, arguments = std::tuple(shape, client, ShapedParameter<P>::read(values[3 + I])...)] {
+            if (client.batch > 0) std::apply(function, arguments);
+        };
+    };
+    const std::string start = Parameter<Buffer<const Task>>::name() + " i32 i32 ";
+    return {(start + ... + (ShapedParameter<P>::name() + " ")), sizeof(S) / sizeof(int), bind};
+}
+
+template <class... P>
+static Kernel kernel_of(void (*function)(P...)) {
+    return fixed_kernel(function, std::index_sequence_for<P...>{});
+}
+
+template <class S, class... P>
+static Kernel kernel_of(void (*function)(S, Client, P...)) {
+    return shaped_kernel(function, std::index_sequence_for<P...>{});
+}
+
+#define ENTRY(name) {#name, kernel_of(name)}
+static const std::map<std::string, Kernel> kernels = {
+    ENTRY(load_bytes), ENTRY(load_floats), ENTRY(score), ENTRY(begin), ENTRY(clear), ENTRY(clip), ENTRY(sgd),
+    ENTRY(adam), ENTRY(correct), ENTRY(finish), ENTRY(sum_deltas), ENTRY(add), ENTRY(activate), ENTRY(slope),
+    ENTRY(add_values), ENTRY(multiply_values), ENTRY(dropout), ENTRY(gather), ENTRY(gather_gradient),
+    ENTRY(repeat_tensor), ENTRY(tensor_gradient), ENTRY(embed), ENTRY(embedding_gradient), ENTRY(pool),
+    ENTRY(pool_gradient), ENTRY(measure_planes), ENTRY(measure_channels), ENTRY(recall_channels), ENTRY(measure_runs),
+    ENTRY(norm_forward), ENTRY(sum_plane_gradients), ENTRY(sum_channel_gradients), ENTRY(sum_run_gradients),
+    ENTRY(norm_input_gradient), ENTRY(norm_weight_gradient), ENTRY(conv_forward), ENTRY(conv_input_gradient),
+    ENTRY(conv_weight_gradient), ENTRY(sum_parts), ENTRY(depthwise_forward), ENTRY(depthwise_input_gradient),
+    ENTRY(depthwise_weight_gradient), ENTRY(lstm_forward), ENTRY(lstm_backward),
+};
+
+// A kernel's name is that of its function. A shaped one's goes on with its shape, as in `dropout__49_16_0`.
+static std::string function_in(const std::string& name) {
+    return name.substr(0, name.find("__"));
+}
+
+static Shape shape_in(const std::string& name) {
+    std::string numbers = name.substr(function_in(name).size());
+    std::replace(numbers.begin(), numbers.end(), '_', ' ');
+    std::istringstream stream(numbers);
+    Shape shape;
+    for (int number; stream >> number;) shape.push_back(number);
+    return shape;
+}
 
 extern "C" std::uint64_t host_allocate(std::size_t bytes) {
     const auto address = reinterpret_cast<std::uint64_t>(std::memset(std::malloc(bytes), POISON, bytes));
@@ -124,7 +194,7 @@ extern "C" void host_release(std::uint64_t address) {
 }
 
 extern "C" const char* host_signature(const char* name) {
-    return kernels.at(name).signature.c_str();
+    return kernels.at(function_in(name)).signature.c_str();
 }
 
 // Returns what went wrong, or null.
@@ -133,10 +203,13 @@ extern "C" const char* host_launch(const char* name, unsigned blocks, unsigned c
     for (threadIdx.x = 0; !started && threadIdx.x < THREADS; threadIdx.x++) start_fiber();
     started = true;
     if (blocks == 0 || blocks >= 1u << 31 || clients == 0 || clients > 65535) return "the grid is not valid";
-    body = kernels.at(name).bind(values);
+    const Kernel& kernel = kernels.at(function_in(name));
+    const Shape shape = shape_in(name);
+    if (shape.size() != kernel.shape_len) return "the shape has another length";
     fault = nullptr;
     gridDim = {blocks, clients};
     for (blockIdx.y = 0; blockIdx.y < clients && !fault; blockIdx.y++) {
+        kernel.bind(shape, values);
         for (blockIdx.x = 0; blockIdx.x < blocks && !fault; blockIdx.x++) run_block(backwards = !backwards);
     }
     return fault;

@@ -1,7 +1,10 @@
-// What every kernel shares. The files of this folder are compiled as one unit, this one first.
+// What every kernel shares. source.rs lists the files of this folder in the order in which they are compiled.
 //
 // blockIdx.y is the client, so one launch serves a whole cohort. Every block has THREADS threads. No kernel uses
-// atomics, and the order of every sum depends on the layer's shape alone, so results repeat for any size of cohort.
+// atomics, and the order of every sum depends only on the shape and on the client's own batch size. So results repeat
+// for any size of cohort.
+//
+// A KERNEL is the same for every model. A SHAPED kernel is compiled for each shape that a model needs: see shaped.cu.
 
 #ifdef __CUDACC_RTC__
 // Device memory. The tests supply a version that checks bounds.
@@ -17,7 +20,7 @@ using Buffer = T*;
 
 constexpr int THREADS = 256;
 
-// One client's work. `DeviceTask` in network.rs has the same layout.
+// One client's work. `DeviceTask` in cohort.rs has the same layout.
 struct Task {
     int batch;
     int steps;
