@@ -205,6 +205,7 @@ def _branches() -> Iterator[Case]:
     yield _after_conv("in-place", 3, lambda: [Net(_in_place)])
     yield _after_conv("tensors", 6, lambda: [_with_tensors()])
     yield moved("arithmetic", 7, lambda x: (2 - x) * x / 3 - x * x + 0.5)
+    yield moved("division", 4, lambda x: x / (x * x + 1))
     yield moved("pad", 3, lambda x: functional.pad(x[:, :, ::2, 1:], (1, 0, 2, 1)).sigmoid().flip(3))
     yield moved("upsample", 4, lambda x: functional.interpolate(x[:, :, :3, :2], scale_factor=2).transpose(1, 2))
     yield chain(

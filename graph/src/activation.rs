@@ -64,6 +64,24 @@ pub trait UsesFormulas {
 }
 
 impl Activation {
+    /// For kernels in another language: the variant's name, and its fields in order with zeros after them.
+    pub fn name_and_fields(self) -> (&'static str, [f32; 2]) {
+        match self {
+            Self::Clamp(Clamp { min, max }) => ("Clamp", [min, max]),
+            Self::Affine { factor, shift } => ("Affine", [factor, shift]),
+            Self::LeakyRelu { slope } => ("LeakyRelu", [slope, 0.0]),
+            Self::Elu { alpha } => ("Elu", [alpha, 0.0]),
+            Self::Sigmoid => ("Sigmoid", [0.0; 2]),
+            Self::Tanh => ("Tanh", [0.0; 2]),
+            Self::Silu => ("Silu", [0.0; 2]),
+            Self::Gelu => ("Gelu", [0.0; 2]),
+            Self::GeluTanh => ("GeluTanh", [0.0; 2]),
+            Self::Hardsigmoid => ("Hardsigmoid", [0.0; 2]),
+            Self::Hardswish => ("Hardswish", [0.0; 2]),
+            Self::Reciprocal => ("Reciprocal", [0.0; 2]),
+        }
+    }
+
     #[inline(always)]
     pub fn lend_formulas(self, user: impl UsesFormulas) {
         match self {

@@ -204,7 +204,7 @@ def parts():
         (lambda m, x: x + torch.randn(4), "randn", "draws random numbers"),
         (lambda m, x: m.other(m.other(x)), "conv2d", "uses `other.weight`, as `conv2d` at"),
         (lambda m, x: functional.conv2d(x, 2 * m.other.weight), "conv2d", "a weight that is computed"),
-        (lambda m, x: x / (x * x + 1), "div", "constant divisor"),
+        (lambda m, x: x.div(2, rounding_mode="floor"), "div", "without rounding"),
         (lambda m, x: x.double().float(), "to", "converts to torch.float64"),
         (lambda m, x: x.long().float(), "to", "converts to torch.int64"),
         (lambda m, x: x.detach(), "detach", "stops the gradient"),

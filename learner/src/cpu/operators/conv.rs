@@ -90,7 +90,7 @@ impl<S: Simd> DenseConv<S> {
         let blocks = Blocks::new::<S>(conv, input, output);
         let mut frame = Frame::for_window(input, conv.window, output);
         frame.is_read_by_lanes = blocks.is_depthwise;
-        let winograd = Winograd::if_quicker::<S>(conv, input, output, blocks.weights);
+        let winograd = Winograd::if_quicker(conv, input, output, blocks.weights);
         let at_once = winograd.map_or(PIXELS_AT_ONCE.div_ceil(output.pixels()), Winograd::samples_at_once);
         let at_once = at_once.min(LARGEST_FRAMES.div_ceil(frame.outer.len()));
         let direct = || Gradients::Direct(Spread::new::<S>(conv.window, input, output, blocks, at_once));

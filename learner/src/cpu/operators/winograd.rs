@@ -159,7 +159,7 @@ pub(super) struct Winograd {
 
 impl Winograd {
     /// There is one only for the shapes on which it beats the direct sums.
-    pub(super) fn if_quicker<S: Simd>(conv: Conv, input: Extent, output: Extent, weights: Panels) -> Option<Self> {
+    pub(super) fn if_quicker(conv: Conv, input: Extent, output: Extent, weights: Panels) -> Option<Self> {
         let this = Self { conv, input, output, weights };
         let fits =
             conv.groups == 1 && conv.window == Window { padding: conv.window.padding, ..Window::square(3, 1, 0) };

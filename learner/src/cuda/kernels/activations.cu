@@ -56,6 +56,8 @@ INLINE Activated activated(int activation, float a, float b, float x) {
             const float gate = clamped(x + 3.0f, 0.0f, 6.0f) / 6.0f;
             return {x * gate, fabsf(x) < 3.0f ? x / 3.0f + 0.5f : gate};
         }
+        case named("Reciprocal"):
+            return {1.0f / x, -1.0f / (x * x)};
         default:
             // An activation that has no case cannot pass the comparison with the CPU.
             return {nanf(""), nanf("")};

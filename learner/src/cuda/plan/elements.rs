@@ -7,14 +7,9 @@ use fedclock_graph::{Action, Activation, TensorId, ZERO};
 use std::ops::Range;
 
 /// An activation as `activations.cu` takes it: a number for its name, and its two fields or zeros.
-///
-/// Both are read from the activation's `Debug` form, so that a new one needs no line here.
 fn describe(activation: Activation) -> (usize, [f32; 2]) {
-    let text = format!("{activation:?}");
-    let mut words = text.split([' ', ',', '(', ')']);
-    let name = words.next().expect("a variant has a name");
-    let mut fields = words.filter_map(|word| word.parse().ok());
-    (number_of(name), [(); 2].map(|()| fields.next().unwrap_or(0.0)))
+    let (name, fields) = activation.name_and_fields();
+    (number_of(name), fields)
 }
 
 /// `named` in `activations.cu`.
