@@ -37,7 +37,7 @@ WORKLOADS = {
     "cnn": Workload(100, 2, (*LOOPS, "vmap")),
     "resnet20": Workload(20, 2, (*LOOPS, "vmap")),
     "mobile": Workload(20, 3, LOOPS),
-    "lstm": Workload(20, 3, ("loop",)),
+    "lstm": Workload(20, 3, LOOPS),
     "odd": Workload(100, 3, (*LOOPS, "vmap")),
     "resnet18": Workload(20, 1, LOOPS),
 }

@@ -212,7 +212,7 @@ class Net(torch.nn.Linear):
     let data = "data = { python = 'own.py:load', partition = 'dirichlet', clients = 7 }";
     sandbox.write("own.toml", format!("rounds = 1\n{data}\nmodel.python = 'own.py:Net'\nround.participants = 2"));
     let warnings = sandbox.unused_in("run own.toml --threads 1 --out a");
-    assert!(warnings[0].contains("data.partition has no effect") && warnings[1].contains("parameter `clients`"));
+    assert!(warnings[0].contains("parameter `clients`") && warnings[1].contains("data.partition has no effect"));
     let passport = sandbox.ok("passport a");
     assert!(["partition", "\nclients =", "top_1"].iter().all(|word| !passport.contains(word)), "{passport}");
 

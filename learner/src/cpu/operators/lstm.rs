@@ -15,6 +15,8 @@ use pulp::Simd;
 use std::ops::Range;
 
 const GATES: usize = 4;
+/// A gradient below this is taken for zero.
+const FADED: f32 = 1e-25;
 
 pub(super) struct Recurrence<S> {
     simd: S,
@@ -119,9 +121,6 @@ fn retreat(gates: [&mut [f32]; GATES], [earlier_cells, cells]: [&[f32]; 2], inco
         *carried = if kept.abs() < FADED { 0.0 } else { kept };
     }
 }
-
-/// A gradient below this is taken for zero.
-const FADED: f32 = 1e-25;
 
 impl<S: Simd> Recurrence<S> {
     pub(super) fn new(simd: S, node: &Node, lstm: Lstm) -> Self {
