@@ -3,7 +3,8 @@
 
     scripts/faults.py target/release/fedclock --faults 100
 
-A fault kills or terminates the aggregator, or kills or freezes a learner. It needs Linux, for /proc.
+A fault kills or terminates the aggregator, or kills or freezes a learner or a shard. Each start and each resume draws
+its own numbers of learners and shards. It needs Linux, for /proc.
 """
 
 import argparse
@@ -52,39 +53,58 @@ REPEATABLE = [
     "training_perf",
     "model.safetensors",
 ]
-FAULTS = ["kill aggregator", "kill aggregator", "terminate aggregator", "kill learner", "freeze learner"]
+FAULTS = [
+    "kill aggregator",
+    "kill aggregator",
+    "terminate aggregator",
+    "kill learner",
+    "freeze learner",
+    "kill shard",
+    "kill shard",
+    "freeze shard",
+]
+# A run starts a lost shard again this often, and fails at the next loss.
+RESTARTS = 3
 
 
-def learners_of(pid: int) -> list[int]:
+def children_of(pid: int, role: str) -> list[int]:
+    """The learners or the shards that an aggregator has started."""
     with contextlib.suppress(OSError):
-        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [int(child) for child in children if f"\0{role}\0" in Path(f"/proc/{child}/cmdline").read_text()]
     return []
 
 
 def strike(process: "subprocess.Popen[bytes]", fault: str, rng: random.Random) -> bool:
     """Returns whether the fault found its target."""
-    targets = [process.pid] if fault.endswith("aggregator") else learners_of(process.pid)
+    action, role = fault.split()
+    targets = [process.pid] if role == "aggregator" else children_of(process.pid, role)
     if not targets or process.poll() is not None:
         return False
     target = rng.choice(targets)
     with contextlib.suppress(ProcessLookupError):
-        if fault == "freeze learner":
+        if action == "freeze":
             os.kill(target, signal.SIGSTOP)
-            # Some thaw before their work goes to another, and some answer after it has.
+            # Some learners thaw before their work goes to another, and some answer after it has.
             time.sleep(rng.uniform(0.5, 5))
             os.kill(target, signal.SIGCONT)
         else:
-            os.kill(target, signal.SIGKILL if fault.startswith("kill") else signal.SIGTERM)
-    if fault.endswith("aggregator"):
+            os.kill(target, signal.SIGKILL if action == "kill" else signal.SIGTERM)
+    if role == "aggregator":
         process.wait(timeout=600)
     return True
 
 
 def is_explained(code: int, log: str, faults: list[str]) -> bool:
     """Whether these faults may end a run in this way. A signal that comes before its handler kills."""
+    if faults.count("kill shard") > RESTARTS and "is not started again" in log:
+        return True
     if faults[-1:] == ["kill aggregator"]:
         return code == -signal.SIGKILL
-    return faults[-1:] == ["terminate aggregator"] and (code == -signal.SIGTERM or "interrupted" in log)
+    # A run that is terminated just after it has lost a shard names that as its reason.
+    reasons = ["interrupted", "error: lost the shard"] if "kill shard" in faults else ["interrupted"]
+    has_reason = any(reason in log for reason in reasons)
+    return faults[-1:] == ["terminate aggregator"] and (code == -signal.SIGTERM or has_reason)
 
 
 def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng: random.Random) -> list[str]:
@@ -96,7 +116,8 @@ def disturbed_run(start: list[str], out: Path, budget: int, seconds: float, rng:
         command = [start[0], "resume", str(out)] if (out / "config.toml").exists() else start
         before = len(struck)
         with tempfile.TemporaryFile("w+") as log:
-            process = subprocess.Popen([*command, "--learners", str(rng.randint(2, 3))], stdout=log, stderr=log)
+            counts = [f"--learners={rng.randint(2, 3)}", f"--shards={rng.randint(1, 4)}"]
+            process = subprocess.Popen([*command, *counts], stdout=log, stderr=log)
             while len(struck) < budget and process.poll() is None:
                 time.sleep(rng.uniform(0, seconds / 5))
                 fault = rng.choice(FAULTS)

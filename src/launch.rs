@@ -1,4 +1,4 @@
-//! What starting a learner takes, on this machine and on Slurm alike: a port to listen on, and a command line.
+//! What starting a learner or a shard takes, on this machine and on Slurm alike: a port to listen on, and a command line.
 
 use fedclock_base::{Error, Result};
 use std::net::{SocketAddr, TcpListener};
@@ -25,6 +25,13 @@ impl Launch {
         arguments.extend(std::iter::repeat_n("-v".into(), verbose.into()));
         arguments
     }
+}
+
+/// The arguments with which the `fedclock` command becomes a shard of the aggregator at `address`.
+pub(crate) fn shard_arguments(address: SocketAddr, verbose: u8) -> Vec<String> {
+    let mut arguments = ["shard", "--local", "--connect", &address.to_string()].map(String::from).to_vec();
+    arguments.extend(std::iter::repeat_n("-v".into(), verbose.into()));
+    arguments
 }
 
 /// The path of the running program.

@@ -67,7 +67,7 @@ pub mod internal {
     pub use crate::device::choose as choose_gpus;
     pub use crate::doctor::diagnose;
     pub use crate::launch::this_program;
-    pub use crate::learners::{LearnerCommand, Placement};
+    pub use crate::learners::{LearnerCommand, Placement, ShardCommand};
     pub use crate::log::NOTES;
     pub use crate::resume::run_or_resume;
     pub use crate::runtime::block_on;

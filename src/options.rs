@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 /// The folder, in the working directory, under which results go by default.
 pub(crate) const DEFAULT_PARENT: &str = "runs";
-/// The most learners, and the most threads for each.
+/// The most learners, the most threads for each, and the most shards.
 const MAX_COUNT: usize = 1024;
 
 /// Where the results go, what computes them, and who hears of the progress.
@@ -46,6 +46,13 @@ impl<'a> Options<'a> {
     /// How many threads each learner has. The default is its share of the cores.
     pub fn threads(mut self, count: usize) -> Self {
         self.compute.threads = Some(count);
+        self
+    }
+
+    /// How many shards the model and the server optimiser's state are divided among. The default is one, which is a
+    /// part of the aggregator. More are refused for a rule that needs whole updates.
+    pub fn shards(mut self, count: usize) -> Self {
+        self.compute.shards = Some(count);
         self
     }
 
@@ -84,6 +91,7 @@ impl<'a> Options<'a> {
     pub(crate) fn validate(&self) -> Result<()> {
         check::between("learners", self.compute.learners.unwrap_or(1), 1, MAX_COUNT)?;
         check::between("threads", self.compute.threads.unwrap_or(1), 1, MAX_COUNT)?;
+        check::between("shards", self.compute.shards.unwrap_or(1), 1, MAX_COUNT)?;
         Ok(())
     }
 

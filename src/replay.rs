@@ -40,7 +40,7 @@ pub fn replay(config: &Config, mut options: Options) -> Result<Run> {
     log::ensure_subscriber();
     options.validate_for_new_work()?;
     if options.compute != Compute::default() {
-        tracing::warn!("learners, threads and device have no effect, since a replay trains nothing");
+        tracing::warn!("learners, threads, shards and device have no effect, since a replay trains nothing");
     }
     let (mut settings, mut choices) = config.settings_and_choices()?;
     mark_training_unused(&mut choices);

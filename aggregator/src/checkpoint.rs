@@ -1,12 +1,14 @@
 //! What a checkpoint holds. No field may change its name or its shape, and one that format 1 lacks needs a default.
+//!
+//! The fields are followed by floats: the weights of each live version, and then the server optimiser's moments.
 
 use crate::engine::{EngineState, SamplerState, Step};
 use crate::method::MethodState;
-use crate::pool::Version;
+use crate::pool::Floats;
 use crate::progress::{Tally, Timing};
 use fedclock_base::{Error, Result, VirtualTime};
 use fedclock_protocol::{Broadcast, Packed};
-use fedclock_rundir::{Checkpoints, Marks, Point};
+use fedclock_rundir::{CheckpointFloats, Checkpoints, Marks, Point};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -31,9 +33,14 @@ pub(crate) struct Checkpoint {
     /// What the engine waits for, if it is in the middle of the round after `round`.
     pub(crate) pending: Option<Step>,
     /// The model versions that work in flight may still start from, the latest last.
-    pub(crate) versions: Vec<Version>,
-    /// The server optimiser's two moments of each parameter.
-    pub(crate) moments: Packed<[f32; 2]>,
+    #[serde(default)]
+    pub(crate) live_versions: Vec<u32>,
+    /// Formats 1 and 2 have those versions here, each with its weights.
+    #[serde(default, skip_serializing)]
+    pub(crate) versions: Vec<(u32, Packed<f32>)>,
+    /// Formats 1 and 2 have the moments here.
+    #[serde(default, skip_serializing)]
+    pub(crate) moments: Packed<f32>,
     /// What goes to the clients with those versions.
     #[serde(default)]
     pub(crate) broadcasts: Vec<Broadcast>,
@@ -64,6 +71,20 @@ impl From<Clocks> for [VirtualTime; 2] {
 }
 
 impl Checkpoint {
+    /// The floats of a checkpoint of any format, given those that follow its fields in the file.
+    pub(crate) fn take_floats(&mut self, following: CheckpointFloats) -> Box<dyn Floats> {
+        if self.versions.is_empty() {
+            return Box::new(following);
+        }
+        let mut floats = Vec::new();
+        for (version, weights) in std::mem::take(&mut self.versions) {
+            self.live_versions.push(version);
+            floats.extend(weights.0);
+        }
+        floats.extend(std::mem::take(&mut self.moments).0);
+        Box::new(floats.into_iter())
+    }
+
     /// The number of the latest round that has begun.
     pub(crate) fn latest_round(&self) -> u32 {
         if self.pending.is_some() { self.round + 1 } else { self.round }
@@ -78,7 +99,7 @@ impl Checkpoint {
 /// The sampler's state in the newest checkpoint of the run in the folder `run`.
 pub(crate) fn sampler_state(run: &Path) -> Result<SamplerState> {
     match Checkpoints::of(run).read::<Checkpoint>(|_| Ok(()))? {
-        Some(checkpoint) => Ok(checkpoint.engine.sampler),
+        Some((checkpoint, _)) => Ok(checkpoint.engine.sampler),
         None => Err(Error::Input("it has no checkpoint".into())),
     }
 }

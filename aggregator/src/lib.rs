@@ -10,6 +10,7 @@ mod checkpoint;
 mod engine;
 mod evaluation;
 mod experiment;
+mod memory;
 mod method;
 mod model;
 mod optimizer;
@@ -22,6 +23,8 @@ mod rules;
 mod run;
 mod settings;
 mod setup;
+mod shard;
+mod slice;
 mod tables;
 
 pub use engine::RoundConfig;
@@ -42,4 +45,5 @@ pub use {
     fedclock_rundir::folder_name,
     replay::replay_examined,
     settings::{dotted_keys, setting},
+    shard::{ShardOptions, serve_shard},
 };

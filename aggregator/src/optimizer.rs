@@ -3,8 +3,10 @@
 use crate::engine::RoundConfig;
 use crate::rules::{Choice, KrumConfig, RuleConfig, TrimmedMeanConfig};
 use fedclock_base::{Invalid, Unused, check};
+use fedclock_protocol::Packed;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// The `[server]` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +108,11 @@ impl ServerConfig {
         self.python.iter_mut().map(|path| ("server.python", path)).collect()
     }
 
+    /// The section without the user's rule, which a shard never runs.
+    pub(crate) fn for_shards(&self) -> Self {
+        Self { python: None, args: None, ..self.clone() }
+    }
+
     pub(crate) fn rule(&self) -> RuleConfig<'_> {
         let Self { aggregate: choice, trimmed_mean, krum, .. } = *self;
         RuleConfig { choice, python: self.python.as_deref(), args: self.args.as_ref(), trimmed_mean, krum }
@@ -164,7 +171,7 @@ pub(crate) struct Aggregate<'a> {
 }
 
 /// One of the updates in an [`Aggregate`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Part {
     /// What its delta was multiplied by.
     pub(crate) weight: f64,
@@ -184,14 +191,22 @@ impl Aggregate<'_> {
 pub(crate) struct Optimizer {
     config: ServerConfig,
     catches_up: bool,
-    /// Each weight's m and v; empty before the first step.
-    pub(crate) moments: Vec<[f32; 2]>,
+    /// Each weight's m and then its v; empty before the first step.
+    pub(crate) moments: Arc<Packed<f32>>,
 }
 
 impl Optimizer {
     pub(crate) fn new(config: &ServerConfig, round: &RoundConfig) -> Self {
         let catches_up = config.catch_up.unwrap_or(round.tops_up()) && config.beta1() > 0.0;
-        Self { config: config.clone(), catches_up, moments: Vec::new() }
+        Self { config: config.clone(), catches_up, moments: Arc::default() }
+    }
+
+    /// The moments of so many weights. If there are none yet, each pair starts as `first`.
+    fn moments(&mut self, weights: usize, first: [f32; 2]) -> &mut [[f32; 2]] {
+        if self.moments.is_empty() {
+            self.moments = Packed(first.repeat(weights)).into();
+        }
+        Arc::make_mut(&mut self.moments).0.as_chunks_mut().0
     }
 
     pub(crate) fn step(&mut self, weights: &mut [f32], aggregate: &Aggregate) {
@@ -206,8 +221,8 @@ impl Optimizer {
                 let remaining = self.share_left_for_momentum(aggregate);
                 let [rate, keep, take] = [learning_rate, beta1, remaining].map(|x| x as f32);
                 let missed = ((1.0 - remaining) / (1.0 - beta1)) as f32;
-                self.moments.resize(weights.len(), [0.0; 2]);
-                for ((x, u), [m, _]) in weights.iter_mut().zip(update).zip(&mut self.moments) {
+                let moments = self.moments(weights.len(), [0.0; 2]);
+                for ((x, u), [m, _]) in weights.iter_mut().zip(update).zip(moments) {
                     *m = keep * *m + take * u;
                     *x += rate * (*m + missed * u);
                 }
@@ -220,7 +235,7 @@ impl Optimizer {
             Kind::Adam => self.adapt(self.config.adam, weights, aggregate, |v, square| square - v),
             Kind::Yogi => self.adapt(self.config.yogi, weights, aggregate, yogi),
             Kind::YogiOort if self.moments.is_empty() => {
-                self.moments.extend(update.clone().map(|u| [u, u * u]));
+                self.moments = Arc::new(update.clone().flat_map(|u| [u, u * u]).collect());
                 weights.iter_mut().zip(update).for_each(|(x, u)| *x += u);
             }
             Kind::YogiOort => {
@@ -243,8 +258,8 @@ impl Optimizer {
         let [rate, tau, keep, pace] = [learning_rate, tau, beta1, 1.0 - beta2].map(|x| x as f32);
         let take = ((1.0 - beta1) * remaining) as f32;
         let missed = (1.0 - remaining) as f32;
-        self.moments.resize(weights.len(), [0.0, initial_v as f32]);
-        for ((x, u), [m, v]) in weights.iter_mut().zip(aggregate.update()).zip(&mut self.moments) {
+        let moments = self.moments(weights.len(), [0.0, initial_v as f32]);
+        for ((x, u), [m, v]) in weights.iter_mut().zip(aggregate.update()).zip(moments) {
             *m = keep * *m + take * u;
             *v += pace * pull(*v, u * u);
             *x += rate * (*m + missed * u) / (v.sqrt() + tau);

@@ -80,7 +80,7 @@ pub struct Timing {
     pub schedule_s: f64,
     /// Waiting for the learners to compute the updates.
     pub train_s: f64,
-    /// The server optimiser's step, and encoding the new model for the learners.
+    /// The aggregation rule and the server optimiser's step.
     pub step_s: f64,
     /// Writing the round's rows.
     pub write_s: f64,

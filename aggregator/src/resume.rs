@@ -10,7 +10,7 @@ use crate::settings::{self, Consequence, setting};
 use crate::setup::SamplerStart;
 use fedclock_base::{Error, Input, Result};
 use fedclock_rundir::files::{CONFIG, MANIFEST};
-use fedclock_rundir::{Checkpoints, ManifestWriter, Record, RunDir, Status};
+use fedclock_rundir::{CheckpointFloats, Checkpoints, ManifestWriter, Record, RunDir, Status};
 use std::path::{Path, PathBuf};
 
 /// A stored run that is open for [`resume`](crate::resume()). No other process can write it while this value lives.
@@ -21,6 +21,8 @@ pub struct Resumable {
     pub(crate) checkpoints: Checkpoints,
     /// The checkpoint to go on from. Without one, the run starts again at round 0.
     pub(crate) checkpoint: Option<Checkpoint>,
+    /// The floats that follow that checkpoint in its file.
+    pub(crate) floats: Option<CheckpointFloats>,
     /// The decisive settings that the run had, where they are known.
     settings: Option<toml::Table>,
     accepts_changes: bool,
@@ -37,16 +39,22 @@ impl Resumable {
         if !Self::exists(path) {
             return Err(Error::in_file(path, why_no_run(path)));
         }
-        let dir = RunDir::lock(path)?;
+        Self::of_locked(RunDir::lock(path)?)
+    }
+
+    /// As [`Self::open`], for a folder that this process has locked already.
+    pub(crate) fn of_locked(dir: RunDir) -> Result<Self> {
+        let path = dir.path();
         let mut record = Record::read_to_resume(&dir)?;
         if record.as_ref().is_some_and(Record::is_replay) {
             return Err(Error::in_file(path, "this is a replay, which keeps no checkpoints; replay its config.toml"));
         }
         let mut checkpoints = Checkpoints::of(path);
-        let checkpoint = checkpoints.read(|checkpoint: &Checkpoint| {
+        let newest = checkpoints.read(|checkpoint: &Checkpoint| {
             checkpoint.marks.check(path)?;
             checkpoint.method.states.check(path)
         })?;
+        let (checkpoint, floats) = newest.unzip();
         if record.is_none()
             && let Some(Checkpoint { manifest: Some(copy), .. }) = &checkpoint
         {
@@ -54,7 +62,7 @@ impl Resumable {
             record = Some(Record::parse_to_resume(path, copy)?);
         }
         let settings = checkpoint.as_ref().and_then(|checkpoint| checkpoint.settings.as_ref()?.parse().ok());
-        Ok(Self { dir, record, checkpoints, checkpoint, settings, accepts_changes: false })
+        Ok(Self { dir, record, checkpoints, checkpoint, floats, settings, accepts_changes: false })
     }
 
     /// Tells it the experiment that the run was begun as. A caller that can read the stored config should do so, since

@@ -7,6 +7,7 @@ mod frame;
 mod ids;
 mod input;
 mod machine;
+mod memory;
 mod percentile;
 mod random;
 mod time;
@@ -28,6 +29,7 @@ pub use {
     ids::IdKey,
     input::{decode_text, digest, digest_file, read_input, read_text},
     machine::{Hardware, Machine, cores},
+    memory::{MEMORY_VARIABLE, Room, host_name},
     percentile::percentile,
     random::shuffle_step,
     unused::is_within,

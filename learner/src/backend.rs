@@ -7,7 +7,9 @@
 
 use fedclock_base::Result;
 use fedclock_data::Samples;
-use fedclock_protocol::{Description, Findings, Measured, Order, Packed, Questions, Report, Summary, TensorInfo};
+use fedclock_protocol::{
+    Description, Findings, Measured, Order, Packed, Questions, Report, Summary, TensorInfo, TrainerFootprint,
+};
 use serde::Deserialize;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,6 +19,9 @@ use std::sync::Arc;
 pub(crate) trait Backend {
     /// What the aggregator compares among its learners, to be sure that they all loaded the same.
     fn summary(&self) -> Summary;
+
+    /// What training will take of the machine's memory, beside copies of the model.
+    fn footprint(&self) -> TrainerFootprint;
 
     /// The clients and the initial model.
     fn describe(&self) -> Description;
@@ -60,6 +65,9 @@ pub(crate) trait Trainer {
 
     /// How many orders it runs side by side.
     fn width(&self) -> usize;
+
+    /// What training will take of the machine's memory, beside copies of the model.
+    fn footprint(&self) -> TrainerFootprint;
 
     /// Keeps `weights` as `version`, and forgets the versions below `oldest`.
     fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()>;

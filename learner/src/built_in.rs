@@ -8,7 +8,9 @@ use crate::workload::Workload;
 use crate::{cpu, cuda, python};
 use fedclock_base::{Input, Result};
 use fedclock_data::Dataset;
-use fedclock_protocol::{Description, Findings, Order, Packed, Questions, Summary, TensorInfo, UNLABELLED};
+use fedclock_protocol::{
+    Description, Findings, Order, Packed, Questions, Summary, TensorInfo, TrainerFootprint, UNLABELLED,
+};
 use fedclock_python::PythonConfig;
 use std::ops::Range;
 use std::sync::Arc;
@@ -66,6 +68,10 @@ impl Backend for BuiltIn {
             test_samples: self.workload.data.test.len() as u32,
             constant_bytes: self.workload.model.constants.iter().map(|constant| constant.bytes.len() as u32).sum(),
         }
+    }
+
+    fn footprint(&self) -> TrainerFootprint {
+        self.trainer.footprint()
     }
 
     fn describe(&self) -> Description {

@@ -35,9 +35,9 @@ mod engine;
 mod examine;
 
 // Working for an aggregator.
-mod handshake;
 mod meter;
 mod serve;
+mod shards;
 mod work;
 
 #[cfg(test)]

@@ -3,57 +3,35 @@
 //! A worker thread does the computing while this module serves the socket. So the learner keeps sending heartbeats
 //! during a long job, and notices at once when the aggregator goes.
 
-use crate::handshake::{Connection, Parting, join, listen};
 use crate::meter::Meter;
 use crate::options::LearnerOptions;
+use crate::shards::Shards;
 use crate::work::work;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{HEARTBEAT, LARGEST_FRAME_BYTES, ToAggregator, ToLearner, Token, encode};
+use fedclock_protocol::{
+    HEARTBEAT, LARGEST_FRAME_BYTES, Link, Parcel, Parting, Role, ToAggregator, ToLearner, Token, encode, keep_serving,
+};
 use fedclock_stages::Stages;
-use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{MissedTickBehavior, timeout};
-
-/// The pause between two attempts to connect.
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Works as a learner for the aggregator at `address`, which is `HOST:PORT`, until its run is over.
 ///
 /// Both sides must have the same `token`. If the aggregator is not there yet or goes away, this keeps trying for
 /// [`LearnerOptions::patience`].
 pub async fn serve(address: &str, token: &Token, options: LearnerOptions) -> Result<()> {
-    let mut waiting_since = Instant::now();
-    let mut problem = "cannot reach an aggregator";
-    loop {
-        let parting = match join(address, token).await {
-            Err(parting) => parting,
-            Ok(connection) => {
-                let Err(parting) = work_for(connection, &options).await else { return Ok(()) };
-                waiting_since = Instant::now();
-                problem = "lost the aggregator";
-                if matches!(parting, Parting::Lost(_)) && !options.patience.is_zero() {
-                    tracing::warn!("{problem} at {address}; trying again for {} s", options.patience.as_secs());
-                }
-                parting
-            }
-        };
-        match parting {
-            Parting::Final(error) => return Err(error),
-            Parting::Lost(cause) if waiting_since.elapsed() >= options.patience => {
-                return Err(Error::Run(format!("{problem} at {address}: {cause}")));
-            }
-            Parting::Lost(_) => tokio::time::sleep(RETRY_PAUSE).await,
-        }
-    }
+    let work_for_one_run = async |link| work_for(link, token, &options).await;
+    keep_serving(address, token, Role::Learner, options.patience, work_for_one_run).await
 }
 
 /// Starts a worker thread for one connection, and serves that connection until it ends.
-async fn work_for(connection: Connection, options: &LearnerOptions) -> Result<(), Parting> {
+async fn work_for(connection: Link, token: &Token, options: &LearnerOptions) -> Result<(), Parting> {
     let (requests, workers_requests) = mpsc::unbounded_channel();
     let (workers_replies, mut replies) = mpsc::unbounded_channel();
     let workers_options = options.clone();
+    let shards = Shards::new(token.clone(), connection.peer_address.ip());
     std::thread::spawn(move || {
-        if let Err(error) = work(&workers_options, workers_requests, &workers_replies) {
+        if let Err(error) = work(&workers_options, shards, workers_requests, &workers_replies) {
             // This fails only if the connection has gone already.
             let _ = workers_replies.send(Err(error));
         }
@@ -69,7 +47,7 @@ async fn work_for(connection: Connection, options: &LearnerOptions) -> Result<()
 
 /// Passes requests to the worker and its replies to the aggregator, with heartbeats in between.
 async fn relay(
-    mut connection: Connection,
+    mut connection: Link,
     requests: UnboundedSender<ToLearner>,
     replies: &mut UnboundedReceiver<Result<ToAggregator>>,
     mut meter: Meter,
@@ -80,13 +58,14 @@ async fn relay(
     loop {
         let message = tokio::select! {
             biased;
-            request = listen(&mut connection.receiver) => {
+            request = connection.receiver.receive_whole() => {
                 let request = request?;
                 if let ToLearner::Setup { settings } = &request {
                     carries_states = Stages::parse(settings).is_ok_and(|stages| stages.keeps_state());
                 }
                 match request {
                     ToLearner::Stop => return Ok(()),
+                    ToLearner::Refused { reason } => return Err(Parting::refused(Role::Aggregator, &reason)),
                     // Sending fails if the worker has stopped, and then its reason is waiting in `replies`.
                     request => drop(requests.send(request)),
                 }
@@ -111,15 +90,15 @@ async fn relay(
             // An early heartbeat gives even a short run one sample of the learner's load.
             heartbeat.reset_after(HEARTBEAT / 8);
         }
-        connection.sender.send(&encode(&message)).await?;
+        connection.sender.send_whole(&Parcel::of(message)).await?;
     }
 }
 
 /// Tells the aggregator why this learner stops. If the aggregator has gone, there is nothing more to do about it.
-async fn report_failure(mut connection: Connection, error: &Error) {
+async fn report_failure(mut connection: Link, error: &Error) {
     let failed = ToAggregator::Failed { bad_input: matches!(error, Error::Input(_)), message: error.to_string() };
     let _ = connection.sender.send(&encode(&failed)).await;
     // Closing first could reset the connection before the reason has been read, so the aggregator is left to close it.
-    let aggregator_closes = async { while connection.receiver.receive::<ToLearner>().await.is_ok() {} };
+    let aggregator_closes = async { while connection.receiver.receive_whole::<ToLearner>().await.is_ok() {} };
     let _ = timeout(HEARTBEAT, aggregator_closes).await;
 }

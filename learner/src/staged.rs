@@ -52,6 +52,10 @@ impl Staging {
         }
     }
 
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
     pub(crate) fn hear(&mut self, broadcast: Broadcast) {
         self.broadcasts.insert(broadcast.version, broadcast);
     }

@@ -6,24 +6,32 @@ use crate::engine::Engine;
 use crate::options::LearnerOptions;
 use crate::python;
 use crate::settings::Settings;
+use crate::shards::{Failure, Shards};
 use crate::staged::Staging;
-use fedclock_base::{Error, Result};
-use fedclock_protocol::{MAX_WORK, Order, Packed, Questions, StagedOrder, Summary, ToAggregator, ToLearner, Work};
+use fedclock_base::{Error, Result, Room};
+use fedclock_protocol::{
+    Block, Delivered, Footprint, MAX_WORK, Order, Packed, Questions, Route, SingleUpdate, StagedOrder, Summary,
+    ToAggregator, ToLearner, Work,
+};
 use fedclock_stages::Layout;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 /// Answers the requests in order, until the connection has gone. The first request must bring the settings.
 pub(crate) fn work(
     options: &LearnerOptions,
+    shards: Shards,
     mut requests: UnboundedReceiver<ToLearner>,
     replies: &UnboundedSender<Result<ToAggregator>>,
 ) -> Result<()> {
     let Some(ToLearner::Setup { settings, .. }) = requests.blocking_recv() else { return Err(unfitting_request()) };
-    let mut worker = Worker::start(Settings::parse(&settings)?, options)?;
+    let mut worker = Worker::start(Settings::parse(&settings)?, options, shards)?;
     tracing::info!(device = worker.summary.device, width = worker.summary.width, "loaded the data");
 
+    let footprint = Footprint { room: Room::here()?, trainer: worker.backend.footprint() };
+    // If the connection has gone, the loop below notices that.
+    let _ = replies.send(Ok(ToAggregator::Footprint(footprint)));
     let mut reply = ToAggregator::Ready(worker.summary.clone());
     while replies.send(Ok(reply)).is_ok()
         && let Some(request) = requests.blocking_recv()
@@ -52,10 +60,13 @@ struct Worker {
     batch_limit: Option<u32>,
     /// The versions of the model that the back end has stored.
     versions: BTreeSet<u32>,
+    shards: Shards,
+    /// The versions that could not be pulled from the shards.
+    missed: BTreeMap<u32, Failure>,
 }
 
 impl Worker {
-    fn start(settings: Settings, options: &LearnerOptions) -> Result<Self> {
+    fn start(settings: Settings, options: &LearnerOptions, shards: Shards) -> Result<Self> {
         let stages = settings.stages()?;
         let client = settings.client.clone();
         let mut backend = start_backend(settings, options)?;
@@ -68,17 +79,25 @@ impl Worker {
             batch_limit: findings.batch_limit,
             versions: BTreeSet::new(),
             backend,
+            shards,
+            missed: BTreeMap::new(),
         })
     }
 
     fn answer(&mut self, request: ToLearner) -> Result<ToAggregator> {
+        if let Some(reason) = request.versions().iter().find_map(|version| self.missed.get(version)) {
+            return Ok(ToAggregator::Skipped { reason: reason.clone() });
+        }
         match request {
+            ToLearner::Pull { route, version, oldest } => self.pull(&route, version, oldest),
+            ToLearner::Push { route, block, training } => self.train_and_push(&route, &block, *training),
             ToLearner::Describe => Ok(ToAggregator::Described(Box::new(self.backend.describe()))),
             ToLearner::Examine(questions) => Ok(ToAggregator::Examined(self.backend.findings(questions)?)),
             ToLearner::Model { version, oldest, weights } => {
                 require(weights.len() == self.summary.parameters as usize)?;
                 self.versions.retain(|&kept| kept >= oldest);
                 self.versions.insert(version);
+                self.missed.retain(|&missed, _| missed >= oldest && missed != version);
                 self.staging.store(version, oldest, &weights);
                 self.backend.store(version, oldest, weights)?;
                 Ok(ToAggregator::Stored)
@@ -122,6 +141,41 @@ impl Worker {
             }
             _ => Err(unfitting_request()),
         }
+    }
+
+    /// A failure is reported in answer to the request that needs the version, which follows at once.
+    fn pull(&mut self, route: &Route, version: u32, oldest: u32) -> Result<ToAggregator> {
+        match self.shards.pull(route, version) {
+            Ok(weights) => self.answer(ToLearner::Model { version, oldest, weights: Packed(weights).into() }),
+            Err(failure) => {
+                self.missed.insert(version, failure);
+                Ok(ToAggregator::Stored)
+            }
+        }
+    }
+
+    /// Answers `training` as usual, but takes the updates out of the reply and gives them to the shards.
+    fn train_and_push(&mut self, route: &Route, block: &Block, training: ToLearner) -> Result<ToAggregator> {
+        let orders = training.orders();
+        let sends_each = matches!(training, ToLearner::TrainStaged { sends_each: true, .. });
+        let mut reply = self.answer(training)?;
+        let take_as_flat_model = |update: &mut Packed<f32>| self.staging.layout().spread(std::mem::take(update).0);
+        let pushed = match &mut reply {
+            ToAggregator::Delivered(Delivered { deliveries, .. }) if sends_each => {
+                let mut updates = Vec::new();
+                for (Order { job, .. }, delivery) in orders.iter().zip(deliveries) {
+                    let Some(delivery) = delivery else { continue };
+                    let values = Packed(take_as_flat_model(&mut delivery.update));
+                    updates.push(SingleUpdate { client: job.client, launch: job.launch, values });
+                }
+                self.shards.push_each(route, block, &updates)
+            }
+            ToAggregator::TrainedOrders { sum, .. } | ToAggregator::Delivered(Delivered { sum, .. }) => {
+                self.shards.push_sum(route, block, &take_as_flat_model(sum))
+            }
+            _ => return Err(unfitting_request()),
+        };
+        Ok(pushed.map_or_else(|reason| ToAggregator::Skipped { reason }, |()| reply))
     }
 
     fn check_staged(&self, staged: &StagedOrder) -> Result<()> {
@@ -168,7 +222,8 @@ mod tests {
     /// A worker that has stored the initial model as version 0.
     fn worker(settings: &str) -> Worker {
         let settings = Settings::parse(&format!("seed = 1\n{settings}")).unwrap();
-        let mut worker = Worker::start(settings, &LearnerOptions::default()).unwrap();
+        let shards = Shards::new(fedclock_protocol::Token::random().unwrap(), [127, 0, 0, 1].into());
+        let mut worker = Worker::start(settings, &LearnerOptions::default(), shards).unwrap();
         let weights = worker.backend.describe().weights.into();
         worker.answer(ToLearner::Model { version: 0, oldest: 0, weights }).unwrap();
         worker

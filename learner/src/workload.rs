@@ -23,8 +23,8 @@ pub(crate) struct Workload {
     pub(crate) data: Arc<Dataset>,
     pub(crate) model: Model,
     pub(crate) client: ClientConfig,
-    /// The weights that the run starts from.
-    pub(crate) initial: Vec<f32>,
+    /// The weights that the run starts from, unless they are drawn from the seed.
+    pub(crate) given_weights: Option<Vec<f32>>,
     /// One digest of the settings and of the content of every input file.
     pub(crate) digest: String,
     /// For each client, the samples that the config has it process in one launch. That is 0 if it may not be sampled.
@@ -46,16 +46,16 @@ impl Workload {
     /// Builds the model of `settings` for `data`. `inputs` are the files that the data came from.
     pub(crate) fn new(settings: Settings, data: Dataset, mut inputs: Vec<Input>) -> Result<Self> {
         let model = Model::new(&settings.model, Format::of(&data))?;
-        let initial = model.initial_weights(&settings.model, settings.seed, &mut inputs)?;
-        Self::of_model(settings, data, model, initial, inputs)
+        let given_weights = model.saved_weights(&settings.model, &mut inputs)?;
+        Self::of_model(settings, data, model, given_weights, inputs)
     }
 
-    /// The same for a model that is ready, with its `initial` weights.
+    /// The same for a model that is ready. Only a built-in one can do without `given_weights`.
     pub(crate) fn of_model(
         settings: Settings,
         data: impl Into<Arc<Dataset>>,
         model: Model,
-        initial: Vec<f32>,
+        given_weights: Option<Vec<f32>>,
         inputs: Vec<Input>,
     ) -> Result<Self> {
         let data: Arc<Dataset> = data.into();
@@ -81,7 +81,7 @@ impl Workload {
             data,
             model,
             client: settings.client,
-            initial,
+            given_weights,
             work,
             largest_batch,
             seed: settings.seed,
@@ -103,6 +103,11 @@ impl Workload {
         let test = noise(shape, test_samples, &mut rng);
         let data = Dataset::of_clients(&settings.data, settings.seed, shape, train, test, owners)?;
         Self::new(settings, data, Vec::new())
+    }
+
+    /// The weights that the run starts from. Random ones are drawn anew each time, so they take no memory meanwhile.
+    pub(crate) fn initial(&self) -> Vec<f32> {
+        self.given_weights.clone().unwrap_or_else(|| self.model.random_weights(self.seed))
     }
 
     /// The same data and model with another learning rate, for comparing back ends.
@@ -128,7 +133,7 @@ impl Workload {
         Description {
             work: Packed(self.work.clone()),
             tensors: self.model.tensors.clone(),
-            weights: Packed(self.initial.clone()),
+            weights: Packed(self.initial()),
             constants: self.model.constants.clone(),
             is_language_model: self.is_language_model,
             inputs: self.inputs.clone(),

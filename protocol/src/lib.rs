@@ -1,9 +1,13 @@
-//! What the aggregator and its learners say to each other, and the order in which both add up deltas.
+//! What the processes of a run say to each other, how they prove who they are, and the order in which they add up deltas.
 //!
 //! A frame is a 4-byte big-endian length and a msgpack map. `docs/protocol.md` describes the conversation.
 
+mod footprint;
+mod link;
 mod messages;
 mod packed;
+mod parcel;
+mod sharding;
 mod staged;
 mod token;
 mod tree;
@@ -15,19 +19,30 @@ pub use messages::{
     TestSet, ToAggregator, ToLearner,
 };
 pub use packed::Packed;
-#[doc(hidden)]
-pub use staged::{Broadcast, ClientState, Delivered, Delivery, StagedOrder, keep_freed_memory};
 pub use token::{Side, TOKEN_VARIABLE, Token, nonce};
 pub use tree::{Added, SumTree};
 pub use wire::{Frame, HANDSHAKE_FRAME_BYTES, LARGEST_FRAME_BYTES, Receiver, Sender, encode, split};
 pub use work::{MAX_WORK, Work, WorkRule};
 
+// These are public only for fedclock's other crates.
+#[doc(hidden)]
+pub use {
+    footprint::{Footprint, TrainerFootprint},
+    link::{Door, Guest, Link, Parting, Role, Stream, join, keep_serving},
+    parcel::{Message, Parcel, Tensor},
+    sharding::{Block, Route, SingleUpdate, SliceReply, SliceRequest, slice_of},
+    staged::{Broadcast, ClientState, Delivered, Delivery, StagedOrder, keep_freed_memory},
+};
+
 use std::time::Duration;
 
 /// Raised whenever a message changes. Both ends must have the same one.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 /// How often a learner says that it is alive, busy or not.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// A process that sends nothing for this long is taken for dead.
+#[doc(hidden)]
+pub const SILENCE: Duration = Duration::from_secs(30);
 /// The environment variable that tells a learner which of the aggregator's own it is, for [`Hello::slot`].
 pub const SLOT_VARIABLE: &str = "FEDCLOCK_SLOT";
 

@@ -1,6 +1,7 @@
-use crate::{Broadcast, ClientState, Delivered, Packed, StagedOrder, Work};
+use crate::{Block, Broadcast, ClientState, Delivered, Footprint, Message, Packed, Route, StagedOrder, Tensor, Work};
 use fedclock_base::{Input, Unused};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +69,61 @@ pub enum ToLearner {
         version: u32,
         clients: Vec<(u32, ClientState)>,
     },
+    /// As [`Self::Model`], but the learner fetches the weights from the shards.
+    #[doc(hidden)]
+    Pull {
+        route: Route,
+        version: u32,
+        oldest: u32,
+    },
+    /// The learner carries out the `training`, gives its updates to the shards, and answers with all the rest.
+    #[doc(hidden)]
+    Push {
+        route: Route,
+        block: Block,
+        training: Box<ToLearner>,
+    },
+}
+
+impl ToLearner {
+    /// The orders that it has the learner train.
+    #[doc(hidden)]
+    pub fn orders(&self) -> Vec<Order> {
+        match self {
+            Self::TrainOrders { orders } => orders.clone(),
+            Self::TrainStaged { orders, .. } => orders.iter().map(|staged| staged.order).collect(),
+            Self::Push { training, .. } => training.orders(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The versions of the model that the learner needs for it.
+    #[doc(hidden)]
+    pub fn versions(&self) -> BTreeSet<u32> {
+        match *self {
+            Self::Evaluate { version, .. } | Self::EvaluateClients { version, .. } | Self::Probe { version, .. } => {
+                [version].into()
+            }
+            _ => self.orders().iter().map(|order| order.job.version).collect(),
+        }
+    }
+}
+
+impl Message for ToLearner {
+    fn tensors(&mut self) -> Vec<Tensor<'_>> {
+        match self {
+            Self::Model { weights, .. } => vec![Tensor::Shared(weights)],
+            Self::Broadcast(broadcast) => vec![Tensor::Shared(&mut broadcast.control)],
+            Self::TrainStaged { orders, .. } => {
+                orders.iter_mut().map(|order| Tensor::Own(&mut order.state.numbers)).collect()
+            }
+            Self::EvaluateClients { clients, .. } => {
+                clients.iter_mut().map(|(_, state)| Tensor::Own(&mut state.numbers)).collect()
+            }
+            Self::Push { training, .. } => training.tensors(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,9 +175,35 @@ pub enum ToAggregator {
     /// The answer to [`ToLearner::TrainStaged`].
     #[doc(hidden)]
     Delivered(Delivered),
+    /// What a shard says in place of [`Self::Hello`].
+    #[doc(hidden)]
+    ShardHello(Hello),
+    /// It goes just before [`Self::Ready`].
+    #[doc(hidden)]
+    Footprint(Footprint),
+    /// The answer to a request that the learner could not carry out, because a shard did not play its part.
+    #[doc(hidden)]
+    Skipped {
+        reason: String,
+    },
 }
 
-/// A learner's first words. Missing fields get defaults, so that a learner of any version hears why it is refused.
+impl Message for ToAggregator {
+    fn tensors(&mut self) -> Vec<Tensor<'_>> {
+        match self {
+            Self::Described(description) => vec![Tensor::Own(&mut description.weights)],
+            Self::TrainedOrders { sum, .. } => vec![Tensor::Own(sum)],
+            Self::Delivered(Delivered { sum, control_change, deliveries, .. }) => {
+                let deliveries = deliveries.iter_mut().flatten();
+                let of_each = deliveries.flat_map(|delivery| [&mut delivery.update, &mut delivery.state.numbers]);
+                [sum, control_change].into_iter().chain(of_each).map(Tensor::Own).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Who a learner is, and the nonce for which the aggregator must prove the token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hello {

@@ -2,6 +2,7 @@
 
 use crate::{Measured, Order, Packed};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// What a client keeps from one launch to the next. It is empty before the client's first aggregated update.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +18,7 @@ pub struct ClientState {
 pub struct Broadcast {
     pub version: u32,
     /// SCAFFOLD's control variate.
-    pub control: Packed<f32>,
+    pub control: Arc<Packed<f32>>,
     /// From the user's rule, for the user's hook.
     pub message: Packed<u8>,
 }

@@ -24,6 +24,7 @@ def run(
     out: FilePath | None = None,
     learners: int | None = None,
     threads: int | None = None,
+    shards: int | None = None,
     device: Device | None = None,
     web: bool = False,
     slurm: bool = False,
@@ -39,9 +40,10 @@ def run(
         out: The folder for the results. The default is a new one under `runs/`.
         learners: How many processes train. No result depends on it.
         threads: How many threads each learner has. No result depends on it.
+        shards: How many processes each keep a slice of the model. No result depends on it.
         device: What the learners compute on.
         web: Serve a dashboard while it runs.
-        slurm: Inside a Slurm allocation, start the learners on its nodes.
+        slurm: Inside a Slurm allocation, start the learners and the shards on its nodes.
         quiet: Show no progress and no summary. Warnings and what your own code prints still show.
 
     Raises:
@@ -49,7 +51,7 @@ def run(
         RunError: The run did not finish. The exception's `path` is its folder.
         KeyboardInterrupt: It was interrupted, and has saved a checkpoint for `resume`.
     """
-    options = _options(out=out, learners=learners, threads=threads, device=device, web=web, slurm=slurm)
+    options = _options(out=out, learners=learners, threads=threads, shards=shards, device=device, web=web, slurm=slurm)
     return _start("run", config, options, set, None, quiet)
 
 
@@ -61,6 +63,7 @@ def resume(
     accept_changes: bool = False,
     learners: int | None = None,
     threads: int | None = None,
+    shards: int | None = None,
     device: Device | None = None,
     web: bool = False,
     slurm: bool = False,
@@ -77,11 +80,11 @@ def resume(
         rounds: Run to this many rounds in all.
         set: Changes of the settings under `stop` and `checkpoint`, or the new path of a file that has moved.
         accept_changes: Go on although an input file or the kind of processor has changed.
-        listen: Start no learners, and wait for them at this port or "HOST:PORT".
+        listen: Start no learners or shards, and wait for them at this port or "HOST:PORT".
         token_file: The file with the secret that those learners must have.
     """
     options = _options(rounds=rounds, accept_changes=accept_changes, listen=listen, token_file=token_file)
-    options += _options(learners=learners, threads=threads, device=device, web=web, slurm=slurm)
+    options += _options(learners=learners, threads=threads, shards=shards, device=device, web=web, slurm=slurm)
     options += Speller(folder=None).changes(set or {}, {}, {})
     folder = run.path if isinstance(run, Tables) else run
     return load(execute(["resume", *options, "--", _path(folder)], "", quiet))

@@ -67,7 +67,8 @@ def test_a_file_and_a_dict_give_the_run_that_the_shell_does(shell, small, capsys
     assert (from_file.path / "config.toml").read_text() == Path("shell/config.toml").read_text()
 
     before = copy.deepcopy(small)
-    from_dict = fedclock.run(small, set={"client.learning_rate": 0.1, "rounds": np.int64(4)}, learners=2, quiet=True)
+    changes = {"client.learning_rate": 0.1, "rounds": np.int64(4)}
+    from_dict = fedclock.run(small, set=changes, learners=2, shards=2, quiet=True)
     assert capsys.readouterr() == ("", "")
     assert small == before
     assert from_dict.path.parent == Path.cwd() / "runs"

@@ -1,8 +1,7 @@
-//! Checkpoint files. Each has a line that names the format, a msgpack map, and the CRC-32C of both.
-//!
-//! The aggregator decides what the map holds.
+//! A run's checkpoints: which one to resume from, and which to keep.
 
-use crate::files::{self, CHECKPOINTS};
+use crate::checkpoint_file::{self, CheckpointFloats, CheckpointWriter};
+use crate::files::CHECKPOINTS;
 use crate::folder::RunDir;
 use fedclock_base::{Error, Result};
 use serde::Serialize;
@@ -10,9 +9,6 @@ use serde::de::DeserializeOwned;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const HEADER: &[u8] = b"fedclock checkpoint 2\n";
-/// Format 2 only adds fields, so one reader serves both.
-const FORMER_HEADER: &[u8] = b"fedclock checkpoint 1\n";
 const PREFIX: &str = "checkpoint-";
 
 /// A run's checkpoints, which are numbered in the order of writing.
@@ -45,22 +41,25 @@ impl Checkpoints {
     ///
     /// If none is left, the run would have to start again. That is right if all are damaged. But if one could not be
     /// read or failed `check`, the user may be able to mend the cause, so this fails instead.
-    pub fn read<T: DeserializeOwned>(&mut self, check: impl Fn(&T) -> Result<(), String>) -> Result<Option<T>> {
+    pub fn read<T: DeserializeOwned>(
+        &mut self,
+        check: impl Fn(&T) -> Result<(), String>,
+    ) -> Result<Option<(T, CheckpointFloats)>> {
         let mut mendable_problem = None;
         for number in self.numbers() {
             let path = self.path(number);
             let pass_over = |problem: &str| tracing::warn!("passing over the checkpoint {}: {problem}", path.display());
-            let problem = match fs::read(&path) {
+            let problem = match checkpoint_file::is_whole(&path) {
                 Err(cause) => cause.to_string(),
-                Ok(bytes) => {
-                    let Some(body) = without_checksum(&bytes) else {
-                        pass_over("it is damaged");
-                        continue;
-                    };
-                    let state = decode(&path, body)?;
+                Ok(false) => {
+                    pass_over("it is damaged");
+                    continue;
+                }
+                Ok(true) => {
+                    let (state, floats) = checkpoint_file::read(&path)?;
                     let Err(problem) = check(&state) else {
                         self.good = Some(number);
-                        return Ok(Some(state));
+                        return Ok(Some((state, floats)));
                     };
                     problem
                 }
@@ -73,19 +72,18 @@ impl Checkpoints {
         Err(Error::in_file(&self.folder, format!("{problem}; {advice}")))
     }
 
-    /// Adds a checkpoint, and then removes all earlier ones but the last good one. The caller shows by `_locked` that
-    /// no other process is writing the run.
-    pub fn write(&mut self, _locked: &RunDir, state: &impl Serialize) -> Result<()> {
-        let earlier = self.numbers();
-        let number = earlier.first().map_or(1, |newest| newest.saturating_add(1));
-        let path = self.path(number);
-
-        let mut bytes = HEADER.to_vec();
-        rmp_serde::encode::write_named(&mut bytes, state).map_err(|cause| Error::writing(&path, cause))?;
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    /// Begins a new checkpoint with `state`. The caller shows by `_locked` that no other process is writing the run.
+    pub fn begin(&self, _locked: &RunDir, state: &impl Serialize) -> Result<CheckpointWriter> {
+        let number = self.numbers().first().map_or(1, |newest| newest.saturating_add(1));
         fs::create_dir_all(&self.folder).map_err(|cause| Error::writing(&self.folder, cause))?;
-        files::replace(&path, bytes)?;
+        CheckpointWriter::create(self.path(number), number, state)
+    }
 
+    /// Completes a checkpoint, and then removes all earlier ones but the last good one.
+    pub fn finish(&mut self, writer: CheckpointWriter) -> Result<()> {
+        let earlier = self.numbers();
+        let number = writer.number;
+        writer.finish()?;
         let fallback = self.good.replace(number);
         for old in earlier.into_iter().filter(|&old| Some(old) != fallback) {
             // One that cannot be removed only takes up room.
@@ -93,17 +91,4 @@ impl Checkpoints {
         }
         Ok(())
     }
-}
-
-/// A file's bytes without the checksum at their end, or `None` if that does not match.
-fn without_checksum(bytes: &[u8]) -> Option<&[u8]> {
-    let (body, checksum) = bytes.split_last_chunk::<4>()?;
-    let is_whole = !body.is_empty() && crc32c::crc32c(body).to_le_bytes() == *checksum;
-    is_whole.then_some(body)
-}
-
-fn decode<T: DeserializeOwned>(path: &Path, body: &[u8]) -> Result<T> {
-    let map = body.strip_prefix(HEADER).or(body.strip_prefix(FORMER_HEADER));
-    let map = map.ok_or_else(|| Error::in_file(path, "a newer fedclock wrote this checkpoint"))?;
-    rmp_serde::from_slice(map).map_err(|cause| Error::in_file(path, cause))
 }

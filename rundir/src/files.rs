@@ -3,7 +3,7 @@
 use fedclock_base::{Error, Result};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Every setting of the run.
 pub const CONFIG: &str = "config.toml";
@@ -87,16 +87,46 @@ pub(crate) const LIMIT_MIB: u64 = 512;
 /// Writes a whole file so that a reader sees the old content or the new and never a part, also after a power cut.
 #[doc(hidden)]
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let partial = path.with_added_extension("partial");
     let write_and_rename = || -> io::Result<()> {
-        let mut file = File::create(&partial)?;
-        file.write_all(content.as_ref())?;
-        file.sync_data()?;
-        fs::rename(&partial, path)
+        let mut partial = Partial::create(path)?;
+        partial.write_all(content.as_ref())?;
+        partial.finish()
     };
-    write_and_rename().map_err(|cause| {
-        // On a full disk, this makes room for the manifest that tells of the failure.
-        let _ = fs::remove_file(&partial);
-        Error::writing(path, cause)
-    })
+    write_and_rename().map_err(|cause| Error::writing(path, cause))
+}
+
+/// A file that is written under another name, and gets its own only once it is safely on the disk.
+pub(crate) struct Partial {
+    file: File,
+    path: PathBuf,
+    final_path: PathBuf,
+}
+
+impl Partial {
+    pub(crate) fn create(final_path: &Path) -> io::Result<Self> {
+        let path = final_path.with_added_extension("partial");
+        Ok(Self { file: File::create(&path)?, path, final_path: final_path.to_owned() })
+    }
+
+    pub(crate) fn finish(self) -> io::Result<()> {
+        self.file.sync_data()?;
+        fs::rename(&self.path, &self.final_path)
+    }
+}
+
+impl Write for Partial {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Drop for Partial {
+    /// On a full disk, this makes room for the manifest that tells of the failure. A finished file has another name.
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
 }

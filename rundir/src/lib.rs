@@ -5,6 +5,7 @@
 //! tells that they are intact. The aggregator decides what goes into a row or a checkpoint, and the report crate works
 //! out statistics and figures from what is read here.
 
+mod checkpoint_file;
 mod checkpoints;
 mod client_states;
 mod evaluation;
@@ -30,6 +31,7 @@ pub use record::{Guarantee, Noise, Record, Status};
 // The rest is public only for fedclock's other crates.
 #[doc(hidden)]
 pub use {
+    checkpoint_file::{CheckpointFloats, CheckpointWriter},
     checkpoints::Checkpoints,
     folder::{RunDir, folder_name},
     history::{History, Labels, Point, Task},

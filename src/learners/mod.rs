@@ -1,15 +1,15 @@
 //! Where a run's learners come from. A learner holds the data and does the arithmetic of the simulated clients, and the
-//! aggregator reaches it over TCP, wherever it is.
+//! aggregator reaches it over TCP, wherever it is. A run's shards, if it has any, come from the same place.
 
 mod crew;
 mod process;
 mod token;
 
 pub(crate) use crew::Crew;
-pub use process::LearnerCommand;
+pub use process::{LearnerCommand, ShardCommand};
 
 use crate::device::{self, Device};
-use crate::launch::{Launch, listen, this_program};
+use crate::launch::{Launch, listen, shard_arguments, this_program};
 use crate::log::note;
 use crate::slurm;
 use fedclock_aggregator::{Experiment, Learners};
@@ -23,6 +23,7 @@ use std::process::Command;
 pub(crate) struct Compute {
     pub(crate) learners: Option<usize>,
     pub(crate) threads: Option<usize>,
+    pub(crate) shards: Option<usize>,
     pub(crate) device: Device,
     pub(crate) placement: Placement,
 }
@@ -50,10 +51,17 @@ impl Compute {
                 self.local_crew(&device::choose_for(self.device, [experiment])?)
             }
             Placement::Slurm { verbose, .. } => {
-                Ok(Crew::outside(slurm::learners(&self.slurm_request(), experiment, *verbose)?))
+                Ok(Crew::outside(slurm::learners(&self.slurm_request(), self.outside_shards(), experiment, *verbose)?))
             }
-            Placement::Elsewhere { address, token_file } => Ok(Crew::outside(awaited(address, token_file.as_deref())?)),
+            Placement::Elsewhere { address, token_file } => {
+                Ok(Crew::outside(awaited(address, token_file.as_deref(), self.outside_shards())?))
+            }
         }
+    }
+
+    /// How many shards run beside the aggregator. A single one is part of the aggregator.
+    fn outside_shards(&self) -> usize {
+        self.shards.filter(|&count| count > 1).unwrap_or(0)
     }
 
     pub(crate) fn slurm_request(&self) -> slurm::Request {
@@ -70,29 +78,33 @@ impl Compute {
             let gpu = gpus.iter().copied().cycle().nth(index);
             Launch { address, threads: self.threads.unwrap_or(share_of_cores), gpu }
         });
+        let shards = self.outside_shards();
         let Placement::Processes { verbose } = self.placement else {
-            return Ok(Crew::on_threads(listener, Token::random()?, launches.collect()));
+            return Ok(Crew::on_threads((listener, address), Token::random()?, launches.collect(), shards));
         };
         let program = this_program()?;
-        let commands = launches.map(|launch| {
+        let command = |arguments: Vec<String>| {
             let mut command = Command::new(&program);
-            command.args(launch.arguments(verbose));
+            command.args(arguments);
             command
-        });
-        Ok(Crew::outside(Learners::new(listener, Token::random()?, commands.collect())))
+        };
+        let of_learners = launches.map(|launch| command(launch.arguments(verbose))).collect();
+        let of_shards = (0..shards).map(|_| command(shard_arguments(address, verbose))).collect();
+        Ok(Crew::outside(Learners::new(listener, Token::random()?, of_learners).with_shards(shards, of_shards)))
     }
 }
 
-/// Learners that the user starts, on this machine or on others.
-fn awaited(address: &str, token_file: Option<&Path>) -> Result<Learners> {
+/// Learners and so many `shards` that the user starts, on this machine or on others.
+fn awaited(address: &str, token_file: Option<&Path>, shards: usize) -> Result<Learners> {
     let (token, origin) = token::find(token_file)?;
     let (listener, address) = listen(address)?;
-    note(format_args!("The token is in {origin}; learners need the same"));
-    if !address.ip().is_loopback() {
-        note("The traffic is not encrypted; on a network that you do not trust, listen on loopback and tunnel it");
-    }
+    let others = if shards > 0 { "learners and shards" } else { "learners" };
+    note(format_args!("The token is in {origin}; {others} need the same"));
     let reachable_at =
         if address.ip().is_unspecified() { format!("THIS_HOST:{}", address.port()) } else { address.to_string() };
     note(format_args!("Waiting for learners. Start each with: fedclock learner --connect {reachable_at}"));
-    Ok(Learners::new(listener, token, Vec::new()))
+    if shards > 0 {
+        note(format_args!("Waiting for {shards} shards. Start each with: fedclock shard --connect {reachable_at}"));
+    }
+    Ok(Learners::new(listener, token, Vec::new()).with_shards(shards, Vec::new()))
 }

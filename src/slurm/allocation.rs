@@ -1,15 +1,16 @@
-//! Starts a run's learners on the nodes of the allocation that it is in.
+//! Starts a run's learners and shards on the nodes of the allocation that it is in.
 
 use super::step::Step;
 use super::{Request, grant};
 use crate::device::{Device, Finding, by_reason};
-use crate::launch::{Launch, listen};
+use crate::launch::{Launch, listen, shard_arguments};
 use crate::log::note;
 use crate::text::plural;
 use fedclock_aggregator::{Experiment, Learners, folder_name};
 use fedclock_base::{Error, Result, cores};
 use fedclock_protocol::Token;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -111,8 +112,8 @@ fn joint_finding(nodes: &[Node]) -> Finding {
     if nodes.iter().all(has_no_gpu) { Finding::Absent { cause } } else { Finding::Unusable { cause } }
 }
 
-/// Learners on the nodes of the allocation, each started by an `srun` of its own.
-pub(crate) fn learners(request: &Request, experiment: &Experiment, verbose: u8) -> Result<Learners> {
+/// Learners and so many `shards` on the nodes of the allocation, each started by an `srun` of its own.
+pub(crate) fn learners(request: &Request, shards: usize, experiment: &Experiment, verbose: u8) -> Result<Learners> {
     let nodes = survey(request.device, &experiment.learner_settings)?;
     joint_finding(&nodes).decide(request.device)?;
 
@@ -123,14 +124,9 @@ pub(crate) fn learners(request: &Request, experiment: &Experiment, verbose: u8) 
     let (listener, address) = listen(&SocketAddr::new(own, 0).to_string())?;
 
     let places = places(&nodes, request.learners);
-    let mut names: Vec<&str> = places.iter().map(|place| place.node.name()).collect();
-    names.sort_unstable();
-    names.dedup();
-    note(format_args!(
-        "Starting {} on {}, and listening on {address}",
-        plural(places.len() as u64, "learner"),
-        names.join(", ")
-    ));
+    let learners = plural(places.len() as u64, "learner");
+    let names = names_of(places.iter().map(|place| place.node));
+    note(format_args!("Starting {learners} on {names}, and listening on {address}"));
     let command = |&Place { node, gpu, threads }: &Place| {
         let mut srun = node.step.command()?;
         let address = SocketAddr::new(node.offer.aggregator, address.port());
@@ -138,7 +134,26 @@ pub(crate) fn learners(request: &Request, experiment: &Experiment, verbose: u8) 
         srun.args(launch.arguments(verbose));
         Ok(srun)
     };
-    Ok(Learners::new(listener, Token::random()?, places.iter().map(command).collect::<Result<_>>()?))
+    let of_learners = places.iter().map(command).collect::<Result<_>>()?;
+
+    // The first node has the aggregator, so it is the last to get a shard.
+    let shard_nodes = nodes.iter().rev().cycle().take(shards);
+    if shards > 0 {
+        note(format_args!("Starting {shards} shards on {}", names_of(shard_nodes.clone())));
+    }
+    let shard_command = |node: &Node| {
+        let mut srun = node.step.command()?;
+        srun.args(shard_arguments(SocketAddr::new(node.offer.aggregator, address.port()), verbose));
+        Ok(srun)
+    };
+    let of_shards = shard_nodes.map(shard_command).collect::<Result<_>>()?;
+    Ok(Learners::new(listener, Token::random()?, of_learners).with_shards(shards, of_shards))
+}
+
+/// Each name once, in order.
+fn names_of<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
+    let names: BTreeSet<&str> = nodes.map(Node::name).collect();
+    Vec::from_iter(names).join(", ")
 }
 
 /// One learner for each GPU, or for each node if there are none; or `count` that take those places in turn.

@@ -62,6 +62,11 @@ impl Layout {
         self.tensors.iter().filter(|tensor| tensor.is_local).map(|tensor| (&tensor.info, tensor.range.clone()))
     }
 
+    /// Where each trained tensor that travels lies in the flat model.
+    pub fn shared_parameters(&self) -> impl Iterator<Item = Range<usize>> {
+        self.shared().filter(|tensor| !tensor.info.is_buffer).map(|tensor| tensor.range.clone())
+    }
+
     /// Where each buffer that travels lies in the flat model.
     pub fn shared_buffers(&self) -> impl Iterator<Item = Range<usize>> {
         self.shared().filter(|tensor| tensor.info.is_buffer).map(|tensor| tensor.range.clone())

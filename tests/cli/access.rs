@@ -3,10 +3,11 @@
 use crate::Sandbox;
 use crate::process::Process;
 use fedclock_protocol::{Hello, Packed, Side, Summary, ToAggregator, ToLearner, Token, VERSION, encode};
+use serde_json::{Value, json};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-fn receive<T: serde::de::DeserializeOwned>(stream: &mut TcpStream) -> T {
+pub(crate) fn receive<T: serde::de::DeserializeOwned>(stream: &mut TcpStream) -> T {
     let mut length = [0; 4];
     stream.read_exact(&mut length).unwrap();
     let mut frame = vec![0; u32::from_be_bytes(length) as usize];
@@ -18,6 +19,11 @@ fn send(stream: &mut TcpStream, message: &impl serde::Serialize) {
     stream.write_all(encode(message).bytes()).unwrap();
 }
 
+/// Sends the frame with which every link opens.
+pub(crate) fn say_hello(stream: &mut TcpStream, protocol: u32, encrypts: bool) {
+    send(stream, &json!({ "type": "hello", "protocol": protocol, "encrypts": encrypts }));
+}
+
 /// Stands between a real learner and the aggregator, and lets `tamper` change or end what the learner says.
 fn relay(sandbox: &Sandbox, address: &str, mut tamper: impl FnMut(ToAggregator) -> Option<ToAggregator>) -> Process {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -26,6 +32,7 @@ fn relay(sandbox: &Sandbox, address: &str, mut tamper: impl FnMut(ToAggregator) 
     let (mut down, mut up) = (listener.accept().unwrap().0, TcpStream::connect(address).unwrap());
     let (mut from, mut to) = (up.try_clone().unwrap(), down.try_clone().unwrap());
     std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+    send(&mut up, &receive::<Value>(&mut down));
     while let Some(message) = tamper(receive(&mut down)) {
         send(&mut up, &message);
         if matches!(message, ToAggregator::TrainedOrders { sum, .. } if sum.is_empty()) {
@@ -80,14 +87,19 @@ fn a_learner_with_another_protocol_other_data_or_too_large_a_model_is_refused() 
     let device = sandbox.json("a/manifest.json")["device"].as_str().unwrap().to_owned();
     let refusal = |protocol: u32, device: &str, parameters: u32| {
         let mut stream = TcpStream::connect(&address).unwrap();
-        send(&mut stream, &ToAggregator::Hello(Hello { protocol, ..Hello::default() }));
+        say_hello(&mut stream, protocol, false);
+        if let Some(reason) = receive::<Value>(&mut stream)["reason"].as_str() {
+            return reason.to_owned();
+        }
+        send(&mut stream, &ToAggregator::Hello(Hello::default()));
         let (digest, device) = ("other".into(), device.into());
         let summary = Summary { digest, device, width: 1, clients: 1, parameters, test_samples: 1, constant_bytes: 0 };
         loop {
             match receive(&mut stream) {
                 ToLearner::Refused { reason } => return reason,
                 ToLearner::Challenge { nonce } => {
-                    let proof = Token::new("open sesame").unwrap().prove(Side::Learner, &nonce);
+                    // A link without encryption has a binding of length 0.
+                    let proof = Token::new("open sesame").unwrap().prove(Side::Learner, &[&[0], &nonce[..]].concat());
                     send(&mut stream, &ToAggregator::Proof { proof });
                 }
                 ToLearner::Setup { .. } => send(&mut stream, &ToAggregator::Ready(summary.clone())),
@@ -130,6 +142,8 @@ fn a_learner_takes_no_settings_from_an_aggregator_without_the_token() {
     let (sandbox, listener) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let mut learner = Process::start(&sandbox, &format!("learner --connect {}", listener.local_addr().unwrap()));
     let mut stream = listener.accept().unwrap().0;
+    receive::<Value>(&mut stream);
+    send(&mut stream, &json!({ "type": "agreed", "encrypts": false }));
     let ToAggregator::Hello(hello) = receive(&mut stream) else { panic!("no hello") };
     // The learner's own proof for its own nonce must not pass as the aggregator's.
     send(&mut stream, &ToLearner::Challenge { nonce: hello.nonce });

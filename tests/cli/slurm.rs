@@ -40,7 +40,8 @@ fn a_requeued_job_on_two_nodes_gives_the_bytes_of_a_local_run() {
     let sandbox = Sandbox::new();
     let example = repository("examples/slurm.sbatch");
     let sets = "--set rounds=1500 --set eval.every=100";
-    let submit = ["sbatch", "--parsable", example.to_str().unwrap(), "small.toml"].into_iter().chain(sets.split(' '));
+    let submit = ["sbatch", "--parsable", example.to_str().unwrap(), "small.toml", "--shards=2"];
+    let submit = submit.into_iter().chain(sets.split(' '));
     let job = slurm(&sandbox, &submit.collect::<Vec<_>>());
     let (run, log) = (format!("runs/small-job-{job}"), sandbox.path(&format!("slurm-{job}.out")));
     let log = || std::fs::read_to_string(&log).unwrap_or_default();
@@ -52,6 +53,7 @@ fn a_requeued_job_on_two_nodes_gives_the_bytes_of_a_local_run() {
     let (manifest, log) = (sandbox.json(&format!("{run}/manifest.json")), log());
     assert!(manifest["status"] == "finished" && manifest["resumes"] == 1 && manifest["learners"] == 2, "{log}");
     assert!(log.contains("Starting 2 learners on node1, node2") && log.contains(" from round "), "{log}");
+    assert!(log.contains("Starting 2 shards on node1, node2"), "{log}");
     sandbox.ok(&format!("run small.toml {sets} --out local"));
     sandbox.assert_same_bytes("local", &run);
 }

@@ -182,7 +182,7 @@ impl RoundConfig {
         libm::pow((1 + staleness).into(), -self.stale_exponent)
     }
 
-    pub(super) fn staleness(&self) -> u32 {
+    pub(crate) fn staleness(&self) -> u32 {
         self.staleness.unwrap_or(if self.is_async() { 5 } else { 0 })
     }
 

@@ -2,7 +2,7 @@
 
 use crate::experiment::Experiment;
 use crate::optimizer::Weighting;
-use crate::rules::RuleConfig;
+use crate::rules::{Choice, RuleConfig};
 use fedclock_base::{Invalid, Result, Unused};
 use fedclock_stages::Stages;
 
@@ -66,6 +66,30 @@ impl Experiment {
             let problem =
                 "\"quantize\" sends every value, but the policy \"pyramid\" plans a share to drop; use \"top-k\"";
             return Err(Invalid::new("compression.upload", problem));
+        }
+        Ok(())
+    }
+
+    /// Refuses a method that needs whole updates in one place, since each shard gets only a slice of them.
+    pub(crate) fn validate_for_shards(&self) -> Result<(), Invalid> {
+        let refusal = |key: &str, name: &str, need: &str| {
+            let problem = format!(
+                "{name:?} cannot work with more than one shard. It {need}, and a shard has only a slice of each \
+                 update. Leave out --shards, which changes no result"
+            );
+            Err(Invalid::new(key, problem))
+        };
+        let need = match self.server.rule().choice {
+            _ if self.own_rule.is_some() => Some("is given whole updates"),
+            Choice::Python => Some("is given whole updates"),
+            Choice::Krum | Choice::GeometricMedian => Some("measures distances between whole updates"),
+            Choice::Mean | Choice::Fednova | Choice::Median | Choice::TrimmedMean => None,
+        };
+        if let Some(need) = need {
+            return refusal("server.aggregate", self.rule_name(), need);
+        }
+        if self.stages().is_ok_and(|stages| stages.attack.is_alie()) {
+            return refusal("attack.kind", "alie", "makes whole updates out of the honest ones");
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use std::ops::Range;
 pub(crate) struct Gathered {
     /// `None` where the training diverged.
     pub(crate) measured: Vec<Option<Measured>>,
-    /// Σ weight × update. It is empty if there was none, or if the updates came one by one.
+    /// Σ weight × update. It is empty if there was none, or if the updates came one by one or went to the shards.
     pub(super) sum: Vec<f32>,
     /// The updates, if they came one by one.
     pub(super) each: Vec<Sent>,
@@ -77,7 +77,7 @@ impl Method {
         };
         let orders: Vec<StagedOrder> = orders.iter().zip(updates).map(staged).collect();
         let mut gathered = Gathered { measured: vec![None; orders.len()], ..Gathered::default() };
-        if self.needs_each() {
+        if self.needs_each() && !pool.has_shards() {
             gathered.each = std::mem::take(&mut self.spare);
             gathered.each.resize_with(orders.len(), Sent::default);
             gathered.each.iter_mut().for_each(|sent| sent.update.clear());
@@ -100,8 +100,12 @@ impl Method {
         let sends_each = self.needs_each();
         let update_len = self.layout.update_len();
         let blocks = Blocks::carrying(self.state_bytes() + if sends_each { 4 * update_len } else { 0 });
-        let each_len = if sends_each { update_len } else { 0 };
-        let sum_len = if sends_each { 0 } else { update_len };
+        // Updates that go to the shards are left out of the replies.
+        let [each_len, sum_len] = match sends_each {
+            _ if pool.has_shards() => [0, 0],
+            true => [update_len, 0],
+            false => [0, update_len],
+        };
         let state_len = self.stages.state_len(&self.layout);
         let fits = |delivery: &Delivery| {
             is_sane(&delivery.measured)
@@ -137,9 +141,9 @@ impl Method {
                 let Some(Delivery { measured, update, state, reply }) = delivery else { continue };
                 gathered.measured[place] = Some(measured);
                 gathered.has_replies |= !reply.is_empty();
-                if sends_each {
-                    gathered.each[place].update.extend_from_slice(&update);
-                    gathered.each[place].reply = reply.0;
+                if let Some(sent) = gathered.each.get_mut(place) {
+                    sent.update.extend_from_slice(&update);
+                    sent.reply = reply.0;
                 }
                 if keeps_state {
                     let Job { client, launch, .. } = orders[place].order.job;

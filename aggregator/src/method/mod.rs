@@ -16,10 +16,11 @@ pub(crate) use gather::Gathered;
 
 use crate::engine::Update;
 use crate::experiment::Experiment;
-use crate::model::Model;
 use crate::optimizer::Part;
-use crate::privacy::{Ledger, Privacy};
+use crate::privacy::{Ledger, Privacy, RoundNoise};
 use crate::rules::{Aggregation, ClientUpdate, Rule, Setting};
+use crate::shard::Pushed;
+use crate::slice::is_finite;
 use disk::DiskNeed;
 use fedclock_base::{Error, Input, Invalid, Result};
 use fedclock_protocol::{Broadcast, Description, Findings, Packed, TensorInfo};
@@ -27,7 +28,9 @@ use fedclock_rundir::{ClientStates, Noise, StateIndex};
 use fedclock_stages::{Algorithm, Layout, Origin, Stages};
 use gather::Sent;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use warnings::Warnings;
 
 pub(crate) struct Method {
@@ -45,7 +48,7 @@ pub(crate) struct Method {
     participants: usize,
     eligible: usize,
     /// SCAFFOLD's c, or nothing.
-    control: Vec<f32>,
+    control: Arc<Packed<f32>>,
     states: ClientStates,
     disk_need: DiskNeed,
     run_dir: PathBuf,
@@ -57,7 +60,7 @@ pub(crate) struct Method {
 /// What a checkpoint keeps of the method.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MethodState {
-    control: Packed<f32>,
+    control: Arc<Packed<f32>>,
     rule: Packed<u8>,
     ledger: Ledger,
     pub(crate) states: StateIndex,
@@ -65,11 +68,14 @@ pub(crate) struct MethodState {
 
 /// What the server optimiser steps with.
 pub(crate) struct Combined {
-    /// A flat model. For a buffer it has the weighted sum of its values.
+    /// A flat model. For a buffer it has the weighted sum of its values. It is empty if the shards have the updates.
     pub(crate) sum: Vec<f32>,
+    /// If the shards have the updates one by one, what their rule must know of them.
+    pub(crate) pushed: Vec<Pushed>,
     /// What the parameters' sum is divided by, unless that is the round's own total of weights.
     pub(crate) divisor: Option<f64>,
     pub(crate) parts: Vec<Part>,
+    pub(crate) noise: Option<RoundNoise>,
 }
 
 impl Method {
@@ -110,7 +116,7 @@ impl Method {
         warnings::at_start(experiment, &stages, &layout, &attackers, participants);
         let has_control = stages.client.algorithm == Algorithm::Scaffold;
         Ok(Self {
-            control: vec![0.0; if has_control { layout.parameters() } else { 0 }],
+            control: Packed(vec![0.0; if has_control { layout.parameters() } else { 0 }]).into(),
             disk_need: DiskNeed::new(eligible, participants, experiment.rounds),
             rule_name: experiment.rule_name().to_owned(),
             states: ClientStates::open(Path::new(""), StateIndex::default()),
@@ -135,7 +141,7 @@ impl Method {
 
     /// Takes back what a checkpoint kept.
     pub(crate) fn restore(&mut self, state: &MethodState) -> Result<()> {
-        self.control.clone_from(&state.control.0);
+        self.control = state.control.clone();
         if let Some(privacy) = &mut self.privacy {
             privacy.ledger = state.ledger.clone();
         }
@@ -151,7 +157,7 @@ impl Method {
     /// Also puts the clients' new states safely on the disk. Call [`Self::note_checkpoint`] once it is written.
     pub(crate) fn save(&mut self) -> Result<MethodState> {
         Ok(MethodState {
-            control: Packed(self.control.clone()),
+            control: self.control.clone(),
             rule: Packed(self.rule.as_mut().map(|rule| rule.save()).transpose()?.unwrap_or_default()),
             ledger: self.privacy.as_ref().map(|privacy| privacy.ledger.clone()).unwrap_or_default(),
             states: self.states.flush()?,
@@ -183,7 +189,7 @@ impl Method {
             message.clear();
         }
         let is_empty = self.control.is_empty() && message.is_empty();
-        Ok((!is_empty).then(|| Broadcast { version, control: Packed(self.control.clone()), message: Packed(message) }))
+        Ok((!is_empty).then(|| Broadcast { version, control: self.control.clone(), message: Packed(message) }))
     }
 
     /// What an update is multiplied by in the sum.
@@ -192,13 +198,14 @@ impl Method {
     }
 
     /// Makes the update of round number `round`, and commits its clients' states. It is `None` if the round leaves the
-    /// model alone. `discount` gives that of an update of some staleness.
+    /// model alone. `weights` is the latest model, unless the shards have that and the updates. `discount` gives that of
+    /// an update of some staleness.
     pub(crate) fn combine(
         &mut self,
         round: u32,
         updates: &[Update],
         gathered: &mut Gathered,
-        model: &Model,
+        weights: Option<&[f32]>,
         discount: impl Fn(u32) -> f64,
     ) -> Result<Option<Combined>> {
         if gathered.has_replies && self.rule_name != "python" {
@@ -209,12 +216,14 @@ impl Method {
         }
         let parameters = self.layout.parameters();
         let mut arrived = Vec::new();
+        let mut launch_numbers = Vec::new();
         let mut parts = Vec::new();
         for (place, update) in updates.iter().enumerate() {
             let Some(measured) = gathered.measured[place] else { continue };
             let staleness = round - update.launch.round;
             let weight = f64::from(self.weight_of(update));
             parts.push(Part { weight, staleness });
+            launch_numbers.push(update.launch.number);
             let sent = gathered.each.get(place);
             arrived.push(ClientUpdate {
                 client: update.launch.client,
@@ -231,28 +240,42 @@ impl Method {
             return Ok(None);
         }
 
-        let mut sum = std::mem::take(&mut gathered.sum);
-        sum.resize(self.layout.update_len(), 0.0);
-        // The learners have added up all that was not sent one by one. A rule makes the parameters' part itself.
-        let first_added = if self.rule.is_some() { parameters } else { 0 };
-        for (sent, update) in gathered.each.iter().zip(updates) {
-            let weight = self.weight_of(update);
-            sum.iter_mut().zip(&sent.update).skip(first_added).for_each(|(sum, value)| *sum += weight * value);
+        let mut sum = Vec::new();
+        let mut pushed = Vec::new();
+        if let Some(weights) = weights {
+            sum = self.add_up(updates, std::mem::take(&mut gathered.sum), &gathered.each);
+            if let Some(update) = self.ask_rule(round, &arrived, weights)? {
+                sum[..parameters].copy_from_slice(&update);
+            }
+            sum = self.layout.spread(sum);
+        } else if self.rule.is_some() {
+            pushed = arrived.iter().zip(launch_numbers).map(|(update, launch)| Pushed::new(update, launch)).collect();
         }
-        let mut divisor = self.stages.privacy.clip.map(|_| self.participants as f64);
-        if let Some(update) = self.ask_rule(round, &arrived, model)? {
-            sum[..parameters].copy_from_slice(&update);
-            divisor = Some(1.0);
-        }
+        let divisor = match self.rule {
+            Some(_) => Some(1.0),
+            None => self.stages.privacy.clip.map(|_| self.participants as f64),
+        };
+        let noise = self.privacy.as_ref().map(|privacy| privacy.noise_of(round));
         if let Some(privacy) = &mut self.privacy {
-            privacy.cover(round, &mut sum[..parameters], arrived.iter().map(|update| update.client));
+            privacy.charge(arrived.iter().map(|update| update.client));
         }
-        for (control, change) in self.control.iter_mut().zip(&gathered.control_change) {
+        for (control, change) in Arc::make_mut(&mut self.control).0.iter_mut().zip(&gathered.control_change) {
             *control += change / self.eligible as f32;
         }
         self.commit_states()?;
         self.spare = std::mem::take(&mut gathered.each);
-        Ok(Some(Combined { sum: self.layout.spread(sum), divisor, parts }))
+        Ok(Some(Combined { sum, pushed, divisor, parts, noise }))
+    }
+
+    /// Adds the updates that came one by one to the learners' `sum`. A rule makes the parameters' part itself.
+    fn add_up(&self, updates: &[Update], mut sum: Vec<f32>, each: &[Sent]) -> Vec<f32> {
+        sum.resize(self.layout.update_len(), 0.0);
+        let first_added = if self.rule.is_some() { self.layout.parameters() } else { 0 };
+        for (sent, update) in each.iter().zip(updates) {
+            let weight = self.weight_of(update);
+            sum.iter_mut().zip(&sent.update).skip(first_added).for_each(|(sum, value)| *sum += weight * value);
+        }
+        sum
     }
 
     /// Whether a round with so many updates changes the model. It warns if they are too few for the rule.
@@ -269,19 +292,26 @@ impl Method {
     }
 
     /// The rule's update, or `None` under the mean.
-    fn ask_rule(&mut self, number: u32, updates: &[ClientUpdate], model: &Model) -> Result<Option<Vec<f32>>> {
+    fn ask_rule(&mut self, number: u32, updates: &[ClientUpdate], model: &[f32]) -> Result<Option<Vec<f32>>> {
         let Some(rule) = &mut self.rule else { return Ok(None) };
         let parameters = self.layout.parameters();
-        let weights = &self.layout.without_local(model.weights.to_vec())[..parameters];
+        let has_local = self.layout.local_len() > 0;
+        let shared = if has_local { Cow::Owned(self.layout.without_local(model.to_vec())) } else { model.into() };
+        let weights = &shared[..parameters];
         let update = rule.aggregate(&Aggregation { number, updates, weights, tensors: &self.tensors })?;
-        let problem = if update.len() != parameters {
-            format!("has {} values, and the model has {parameters} to train", update.len())
-        } else if !update.iter().all(|value| value.is_finite()) {
-            "is not finite".to_owned()
-        } else {
-            return Ok(Some(update));
-        };
-        Err(Error::Input(format!("round {number}: the update that the rule {:?} made {problem}", self.rule_name)))
+        if update.len() != parameters {
+            let problem = format!("has {} values, and the model has {parameters} to train", update.len());
+            return Err(self.blame_rule(number, &problem));
+        }
+        if !is_finite(&update) {
+            return Err(self.blame_rule(number, "is not finite"));
+        }
+        Ok(Some(update))
+    }
+
+    /// The error for a `problem` with the rule's update of that `round`.
+    pub(crate) fn blame_rule(&self, round: u32, problem: &str) -> Error {
+        Error::Input(format!("round {round}: the update that the rule {:?} made {problem}", self.rule_name))
     }
 
     /// Replaces the attackers' deltas by what they make of the honest ones. With no honest one they send their own.

@@ -1,28 +1,18 @@
-//! Learners' sockets: the handshake, then frames out and events in.
+//! Learners' sockets: frames out, and events in.
 
+use super::shard_connection::{self, ShardEvent};
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{
-    Frame, HANDSHAKE_FRAME_BYTES, HEARTBEAT, Hello, LARGEST_FRAME_BYTES, Load, MAX_CLIENTS, MAX_CONSTANT_BYTES,
-    MAX_PARAMETERS, MAX_TEST_SAMPLES, Receiver, Sender, Side, Summary, ToAggregator, ToLearner, Token, VERSION, encode,
-    nonce, split,
+    Door, Footprint, Frame, Guest, LARGEST_FRAME_BYTES, Link, Load, MAX_CLIENTS, MAX_CONSTANT_BYTES, MAX_PARAMETERS,
+    MAX_TEST_SAMPLES, Parcel, Receiver, Role, SILENCE, Stream, Summary, ToAggregator,
 };
-use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::SocketAddr;
-use std::time::{Duration, Instant};
-use tokio::net::{TcpListener, TcpStream};
+use std::time::Instant;
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::timeout;
+use tokio::task::JoinSet;
 
-/// A learner is dead after this many heartbeats' worth of silence.
-const SILENT_BEATS: u32 = 15;
-/// What a connection may take before it has proved the token: time for each of its two messages, and bytes.
-const STRANGER_WAIT: Duration = Duration::from_secs(10);
-const STRANGER_FRAME_BYTES: usize = 4 << 10;
-/// The most such connections. A new one pushes out the oldest, so idle ones cannot keep a learner out.
-const MAX_STRANGERS: usize = 256;
-const MAX_LEARNERS: usize = 1024;
+/// The most learners, and the most shards.
+const MAX_GUESTS: usize = 1024;
 
 /// Learners are numbered from 1, in the order that they came.
 pub(super) type LearnerId = u64;
@@ -42,10 +32,17 @@ pub(super) struct Reply {
     pub(super) bytes: u64,
 }
 
+/// A learner that has loaded the data.
+pub(super) struct Readiness {
+    pub(super) summary: Summary,
+    pub(super) footprint: Footprint,
+    pub(super) outbox: UnboundedSender<Parcel>,
+}
+
 pub(super) enum Event {
     /// It has proved the token and is loading the data.
     Loading(Identity),
-    Ready(LearnerId, Summary, UnboundedSender<Frame>),
+    Ready(LearnerId, Box<Readiness>),
     Reply(Reply),
     Alive(LearnerId, Load),
     /// It said why it gives up.
@@ -64,133 +61,94 @@ pub(super) struct Terms {
     pub(super) has_large_frames: bool,
 }
 
-struct Connection {
-    sender: Sender<TcpStream>,
-    receiver: Receiver<TcpStream>,
-    address: SocketAddr,
+/// How the run takes in shards, if it has any.
+pub(super) struct ShardTerms {
+    pub(super) events: UnboundedSender<ShardEvent>,
+    /// Whether the aggregator listens for other machines.
+    pub(super) is_public: bool,
 }
 
 /// Serves every connection until this future is dropped.
-pub(super) async fn accept(listener: TcpListener, token: Token, terms: Terms, events: UnboundedSender<Event>) {
-    let mut greetings = JoinSet::new();
+pub(super) async fn accept(
+    mut door: Door,
+    terms: Terms,
+    events: UnboundedSender<Event>,
+    for_shards: Option<ShardTerms>,
+) {
     let mut learners = JoinSet::new();
-    let mut strangers = VecDeque::<AbortHandle>::new();
-    let mut id = 0;
+    let mut shards = JoinSet::new();
+    let mut learner_ids = 1..;
+    let mut shard_ids = 1..;
     loop {
-        tokio::select! {
-            biased;
-            Some(greeted) = greetings.join_next() => {
-                let Ok(Some((mut connection, hello))) = greeted else { continue };
-                while learners.try_join_next().is_some() {}
-                if learners.len() < MAX_LEARNERS {
-                    id += 1;
-                    learners.spawn(serve(connection, hello, id, terms.clone(), events.clone()));
-                } else {
-                    connection.refuse(format!("the run has its limit of {MAX_LEARNERS} learners")).await;
-                }
+        let mut guest = door.next().await;
+        let role = guest.role;
+        let (served, ids) =
+            if role == Role::Shard { (&mut shards, &mut shard_ids) } else { (&mut learners, &mut learner_ids) };
+        while served.try_join_next().is_some() {}
+        let id = ids.next().expect("the ids have no end");
+        match (role, &for_shards) {
+            _ if served.len() >= MAX_GUESTS => {
+                guest.refuse(format!("the run has its limit of {MAX_GUESTS} {role}s")).await
             }
-            accepted = listener.accept() => match accepted {
-                Ok((stream, address)) => {
-                    strangers.retain(|stranger| !stranger.is_finished());
-                    strangers.push_back(greetings.spawn(greet(stream, address, token.clone())));
-                    if strangers.len() > MAX_STRANGERS {
-                        strangers.pop_front().inspect(|oldest| oldest.abort());
-                    }
-                }
-                Err(cause) => {
-                    tracing::warn!("cannot accept a learner: {cause}");
-                    tokio::time::sleep(HEARTBEAT).await;
-                }
+            (Role::Shard, None) => {
+                guest.refuse("the run has no shards; start the aggregator with --shards N".into()).await
             }
+            (Role::Shard, Some(ShardTerms { events, is_public })) => {
+                served.spawn(shard_connection::serve(guest, id, *is_public, events.clone()));
+            }
+            _ => drop(served.spawn(serve(guest, id, terms.clone(), events.clone()))),
         }
     }
 }
 
-/// Returns the connection if it is a learner of this protocol that knows the token.
-async fn greet(stream: TcpStream, address: SocketAddr, token: Token) -> Option<(Connection, Hello)> {
-    // Without this a short request could wait for an acknowledgement, which costs only time.
-    let _ = stream.set_nodelay(true);
-    let (sender, mut receiver) = split(stream);
-    receiver.allow_frames_of(STRANGER_FRAME_BYTES);
-    let mut connection = Connection { sender, receiver, address };
-    let Ok(Ok(ToAggregator::Hello(hello))) = timeout(STRANGER_WAIT, connection.receiver.receive()).await else {
-        tracing::warn!("ignored a connection from {address}, which is not a learner");
-        return None;
-    };
-    if hello.protocol != VERSION {
-        let theirs = hello.protocol;
-        let reason =
-            format!("the learner speaks protocol {theirs} and the aggregator {VERSION}; use one build for both");
-        connection.refuse(reason).await;
-        return None;
-    }
-    let challenge = nonce().ok()?;
-    connection.sender.send(&encode(&ToLearner::Challenge { nonce: challenge.clone() })).await.ok()?;
-    match timeout(STRANGER_WAIT, connection.receiver.receive()).await.ok()? {
-        Ok(ToAggregator::Proof { proof }) if token.accepts(Side::Learner, &challenge, &proof) => {
-            let welcome = ToLearner::Welcome { proof: token.prove(Side::Aggregator, &hello.nonce) };
-            connection.sender.send(&encode(&welcome)).await.ok()?;
-            connection.receiver.allow_frames_of(HANDSHAKE_FRAME_BYTES);
-            Some((connection, hello))
-        }
-        _ => {
-            connection.refuse("the token is wrong; give the learner the aggregator's token".into()).await;
-            None
-        }
-    }
-}
-
-async fn serve(mut connection: Connection, hello: Hello, id: LearnerId, terms: Terms, events: UnboundedSender<Event>) {
-    let host: String = hello.host.chars().filter(|c| !c.is_control()).take(64).collect();
-    let name = format!("learner on {host} at {} (process {})", connection.address, hello.pid);
+async fn serve(mut guest: Guest, id: LearnerId, terms: Terms, events: UnboundedSender<Event>) {
+    let identity = Identity { id, name: guest.name(), host: guest.host(), slot: guest.hello.slot };
     // Sending an event fails only once the pool has gone, and this task goes with it.
-    let _ = events.send(Event::Loading(Identity { id, name, host, slot: hello.slot }));
-    let Err(farewell) = connection.converse(id, &terms, &events).await;
+    let _ = events.send(Event::Loading(identity));
+    let Err(farewell) = converse(&mut guest, id, &terms, &events).await;
     let _ = events.send(farewell);
 }
 
-impl Connection {
-    async fn refuse(&mut self, reason: String) {
-        tracing::warn!("refused {}: {reason}", self.address);
-        let _ = self.sender.send(&encode(&ToLearner::Refused { reason })).await;
-    }
-
-    /// Ends with the event that says why.
-    async fn converse(
-        &mut self,
-        id: LearnerId,
-        terms: &Terms,
-        events: &UnboundedSender<Event>,
-    ) -> Result<Infallible, Event> {
-        let broken = |cause: std::io::Error| Event::Lost(id, cause.to_string());
-        self.sender.send(&terms.setup).await.map_err(broken)?;
-        let summary = match next(&mut self.receiver, id, events).await?.message {
-            ToAggregator::Ready(summary) if within_limits(&summary) => summary,
+/// Ends with the event that says why.
+async fn converse(
+    guest: &mut Guest,
+    id: LearnerId,
+    terms: &Terms,
+    events: &UnboundedSender<Event>,
+) -> Result<Infallible, Event> {
+    let broken = |cause: std::io::Error| Event::Lost(id, cause.to_string());
+    guest.link.sender.send(&terms.setup).await.map_err(broken)?;
+    let mut footprint = Footprint::default();
+    let summary = loop {
+        match next(&mut guest.link.receiver, id, events).await?.message {
+            ToAggregator::Footprint(told) => footprint = told,
+            ToAggregator::Ready(summary) if within_limits(&summary) => break summary,
             _ => {
                 let reason = "it did not report a workload within the limits";
-                self.refuse(reason.into()).await;
+                guest.refuse(reason.into()).await;
                 return Err(Event::Lost(id, reason.into()));
             }
-        };
-        self.receiver.allow_frames_of(if terms.has_large_frames { LARGEST_FRAME_BYTES } else { summary.frame_bytes() });
-        let (outbox, mut frames) = mpsc::unbounded_channel();
-        let _ = events.send(Event::Ready(id, summary, outbox));
-        let writing = async {
-            while let Some(frame) = frames.recv().await {
-                self.sender.send(&frame).await.map_err(broken)?;
-            }
-            Err(Event::Lost(id, "it was dismissed".into()))
-        };
-        let reading = async {
-            loop {
-                let _ = events.send(Event::Reply(next(&mut self.receiver, id, events).await?));
-            }
-        };
-        tokio::select! {
-            biased;
-            farewell = reading => farewell,
-            farewell = writing => farewell,
         }
+    };
+    let Link { sender, receiver, .. } = &mut guest.link;
+    receiver.allow_frames_of(if terms.has_large_frames { LARGEST_FRAME_BYTES } else { summary.frame_bytes() });
+    let (outbox, mut parcels) = mpsc::unbounded_channel();
+    let _ = events.send(Event::Ready(id, Box::new(Readiness { summary, footprint, outbox })));
+    let writing = async {
+        while let Some(parcel) = parcels.recv().await {
+            sender.send_whole(&parcel).await.map_err(broken)?;
+        }
+        Err(Event::Lost(id, "it was dismissed".into()))
+    };
+    let reading = async {
+        loop {
+            let _ = events.send(Event::Reply(next(receiver, id, events).await?));
+        }
+    };
+    tokio::select! {
+        biased;
+        farewell = reading => farewell,
+        farewell = writing => farewell,
     }
 }
 
@@ -207,31 +165,18 @@ fn within_limits(summary: &Summary) -> bool {
 }
 
 /// The next message that is not a heartbeat.
-///
-/// Silence is counted in waits, not by the clock, so that suspending the aggregator does not kill its learners.
-async fn next(
-    receiver: &mut Receiver<TcpStream>,
-    id: LearnerId,
-    events: &UnboundedSender<Event>,
-) -> Result<Reply, Event> {
-    let mut silent = 0;
-    while silent < SILENT_BEATS {
+async fn next(receiver: &mut Receiver<Stream>, id: LearnerId, events: &UnboundedSender<Event>) -> Result<Reply, Event> {
+    loop {
         let received = receiver.bytes_received();
-        let pending = receiver.bytes_pending();
-        match timeout(HEARTBEAT, receiver.receive()).await {
-            Ok(Ok(ToAggregator::Alive(load))) => {
-                silent = 0;
-                let _ = events.send(Event::Alive(id, load));
-            }
-            Ok(Ok(ToAggregator::Failed { bad_input, message })) => {
+        match receiver.receive_unless_silent(SILENCE).await {
+            Ok(ToAggregator::Alive(load)) => drop(events.send(Event::Alive(id, load))),
+            Ok(ToAggregator::Failed { bad_input, message }) => {
                 return Err(Event::Failed(id, if bad_input { Error::Input(message) } else { Error::Run(message) }));
             }
-            Ok(Ok(message)) => {
+            Ok(message) => {
                 return Ok(Reply { id, message, at: Instant::now(), bytes: receiver.bytes_received() - received });
             }
-            Ok(Err(cause)) => return Err(Event::Lost(id, cause.to_string())),
-            Err(_) => silent = if receiver.bytes_pending() == pending { silent + 1 } else { 0 },
+            Err(cause) => return Err(Event::Lost(id, cause.to_string())),
         }
     }
-    Err(Event::Lost(id, format!("it was silent for {} s", (HEARTBEAT * SILENT_BEATS).as_secs())))
 }

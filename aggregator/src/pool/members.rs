@@ -1,9 +1,10 @@
 //! Which learners there are: admitting those that agree, and noticing when none is left.
 
-use super::connection::{self, Event, Identity, LearnerId, Reply, Terms};
+use super::connection::{self, Event, Identity, LearnerId, Readiness, Reply, ShardTerms, Terms};
 use super::processes::Processes;
+use super::shards::{Shards, Supply};
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{Frame, Load, Summary, ToLearner, Token, encode};
+use fedclock_protocol::{Door, Footprint, Load, Parcel, Role, Summary, ToLearner, Token, encode};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::process::Command;
@@ -12,12 +13,12 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-/// How long a run that has no learner waits for one to connect.
-const GRACE: Duration = Duration::from_secs(60);
+/// How long a run waits for a learner if it has none, or for a shard that it lacks.
+pub(super) const GRACE: Duration = Duration::from_secs(60);
 /// How long a run that has a learner waits for its others before it begins.
 const GATHERING: Duration = Duration::from_secs(10);
-/// How long learners have to hang up at the end.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long learners and shards have to hang up at the end.
+pub(super) const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Where a run's learners come from. Learners are the processes that compute the clients' updates.
 pub struct Learners {
@@ -26,27 +27,41 @@ pub struct Learners {
     commands: Vec<Command>,
     /// How many the caller runs on threads of its own.
     threads: usize,
+    /// With none, the aggregator keeps the model itself.
+    shards: usize,
+    shard_commands: Vec<Command>,
 }
 
 impl Learners {
     /// Learners that know `token` connect to `listener`. Each of `commands` starts one, with the token in its
     /// environment, that the run watches, restarts and ends. With no commands the run waits for learners started elsewhere.
     pub fn new(listener: std::net::TcpListener, token: Token, commands: Vec<Command>) -> Self {
-        Self { listener, token, commands, threads: 0 }
+        Self { listener, token, commands, threads: 0, shards: 0, shard_commands: Vec::new() }
     }
 
     /// The caller starts `count` learners on threads, and no others will come. The run waits for all of them before its
     /// first round, and fails as soon as all are lost.
     #[doc(hidden)]
     pub fn on_threads(listener: std::net::TcpListener, token: Token, count: usize) -> Self {
-        Self { listener, token, commands: Vec::new(), threads: count }
+        Self { threads: count, ..Self::new(listener, token, Vec::new()) }
+    }
+
+    /// Has `count` shards keep the model. They come as the learners do: from `commands`, on threads or from elsewhere.
+    #[doc(hidden)]
+    pub fn with_shards(self, count: usize, commands: Vec<Command>) -> Self {
+        Self { shards: count, shard_commands: commands, ..self }
+    }
+
+    pub(crate) fn has_shards(&self) -> bool {
+        self.shards > 0
     }
 }
 
 pub(super) struct Member {
     pub(super) identity: Identity,
     pub(super) width: usize,
-    pub(super) outbox: UnboundedSender<Frame>,
+    pub(super) footprint: Footprint,
+    pub(super) outbox: UnboundedSender<Parcel>,
     /// The live model versions that it has been sent.
     pub(super) versions: BTreeSet<u32>,
     /// How many requests it has yet to answer, with those that another learner has answered already.
@@ -84,25 +99,32 @@ pub(super) struct Members {
 }
 
 impl Members {
-    pub(super) fn start(
-        Learners { listener, token, commands, threads }: Learners,
-        settings: &str,
-        has_large_frames: bool,
-    ) -> Result<Self> {
+    /// Also starts the shards, if the run has any, since they come to the same listener.
+    pub(super) fn start(learners: Learners, settings: &str, has_large_frames: bool) -> Result<(Self, Option<Shards>)> {
+        let has_shards = learners.has_shards();
+        let Learners { listener, token, commands, threads, shards: shard_count, shard_commands } = learners;
         let (sender, events) = mpsc::unbounded_channel();
         let listener = listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener));
         let (address, listener) = (listener.and_then(|listener| Ok((listener.local_addr()?, listener))))
             .map_err(|cause| Error::Run(format!("cannot listen for learners: {cause}")))?;
         let started_elsewhere = commands.is_empty() && threads == 0;
-        let processes = Processes::start(commands, &token, &sender)?;
+        let exits = sender.clone();
+        let report_exit = move |command, ending| drop(exits.send(Event::Exited(command, ending)));
+        let processes = Processes::start(Role::Learner, commands, &token, report_exit)?;
+
+        let supply = match (started_elsewhere, threads) {
+            (true, _) => Supply::Elsewhere,
+            (false, 0) => Supply::Commands(shard_commands),
+            (false, _) => Supply::Threads,
+        };
+        let (shards, shard_events) =
+            has_shards.then(|| Shards::start(shard_count, supply, &token)).transpose()?.unzip();
+        let for_shards = shard_events.map(|events| ShardTerms { events, is_public: !address.ip().is_loopback() });
+
+        let terms = Terms { setup: encode(&ToLearner::Setup { settings: settings.into() }), has_large_frames };
         let mut listening = JoinSet::new();
-        listening.spawn(connection::accept(
-            listener,
-            token,
-            Terms { setup: encode(&ToLearner::Setup { settings: settings.into() }), has_large_frames },
-            sender,
-        ));
-        Ok(Self {
+        listening.spawn(connection::accept(Door::new(listener, token, Role::Aggregator), terms, sender, for_shards));
+        let members = Self {
             ready: BTreeMap::new(),
             summary: None,
             beats: Vec::new(),
@@ -114,7 +136,8 @@ impl Members {
             last_loss: None,
             events,
             listening,
-        })
+        };
+        Ok((members, shards))
     }
 
     /// How many local learners are at work, or can still be expected.
@@ -150,7 +173,7 @@ impl Members {
         let cause = || self.last_loss.as_ref().map_or(String::new(), |cause| format!("; the last one {cause}"));
         match event.ok_or_else(|| Error::Run(format!("no learner is left{}", cause())))? {
             Event::Loading(identity) => drop(self.loading.insert(identity.id, identity)),
-            Event::Ready(id, summary, outbox) => self.admit(id, summary, outbox),
+            Event::Ready(id, readiness) => self.admit(id, *readiness),
             Event::Reply(reply) => return Ok(self.ready.contains_key(&reply.id).then_some(reply)),
             Event::Alive(id, load) => self.count_beat(id, load),
             // A latecomer that cannot load the data is no reason to stop those that could.
@@ -168,7 +191,7 @@ impl Members {
         Ok(None)
     }
 
-    fn admit(&mut self, id: LearnerId, summary: Summary, outbox: UnboundedSender<Frame>) {
+    fn admit(&mut self, id: LearnerId, Readiness { summary, footprint, outbox }: Readiness) {
         let Some(identity) = self.loading.remove(&id) else { return };
         let first = self.summary.get_or_insert_with(|| summary.clone());
         let width = summary.width as usize;
@@ -179,14 +202,14 @@ impl Members {
         } else {
             tracing::info!("the {} joined", identity.name);
             let (versions, unanswered, done) = Default::default();
-            self.ready
-                .insert(id, Member { identity, width, outbox, versions, unanswered, done, last_beat: Instant::now() });
+            let last_beat = Instant::now();
+            self.ready.insert(id, Member { identity, width, footprint, outbox, versions, unanswered, done, last_beat });
             return;
         };
         tracing::warn!("refused the {}: {reason}", identity.name);
         self.threads = self.threads.saturating_sub(1);
         self.last_loss = Some(format!("was refused because {reason}"));
-        let _ = outbox.send(encode(&ToLearner::Refused { reason }));
+        let _ = outbox.send(Parcel::of(ToLearner::Refused { reason }));
     }
 
     fn count_beat(&mut self, learner: LearnerId, load: Load) {
@@ -201,11 +224,10 @@ impl Members {
         }
     }
 
-    /// Drops a learner whose reply does not fit its request.
-    pub(super) fn expel(&mut self, id: LearnerId) {
-        let reason = "its reply did not fit the request";
+    /// Drops a learner that cannot do its work, and tells it why.
+    pub(super) fn expel(&mut self, id: LearnerId, reason: &str) {
         if let Some(member) = self.ready.get(&id) {
-            let _ = member.outbox.send(encode(&ToLearner::Refused { reason: reason.into() }));
+            let _ = member.outbox.send(Parcel::of(ToLearner::Refused { reason: reason.into() }));
         }
         self.lose(id, reason);
     }
@@ -223,7 +245,7 @@ impl Members {
     /// Returns once no local learner is running. Unless `for_good`, the others wait for the run to be resumed.
     pub(super) async fn dismiss(mut self, for_good: bool) {
         self.processes.wind_down();
-        let stop = encode(&ToLearner::Stop);
+        let stop = Parcel::of(ToLearner::Stop);
         self.ready.retain(|_, member| for_good || member.identity.slot.is_some());
         self.ready.values().for_each(|member| drop(member.outbox.send(stop.clone())));
         let leaving = async {

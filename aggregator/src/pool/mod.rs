@@ -1,29 +1,36 @@
-//! The learners as one machine. No result depends on who did what.
+//! The learners and the shards as one machine. No result depends on who did what.
 
 mod connection;
+mod global_model;
 mod members;
 mod processes;
 mod scatter;
+mod shard_connection;
+mod shards;
+mod store;
 
+pub(crate) use global_model::Floats;
 pub(crate) use members::Beat;
 pub use members::Learners;
 pub(crate) use scatter::Blocks;
 
 use crate::evaluation::{Measures, Scores};
-use fedclock_base::{ClientId, Error, Result};
+use crate::experiment::Experiment;
+use crate::memory::Cast;
+use crate::optimizer::Optimizer;
+use crate::shard::Verdict;
+use crate::slice::Slice;
+use fedclock_base::{ClientId, Error, Result, Room};
 use fedclock_protocol::{
-    Broadcast, Description, EVALUATION_BATCH, Findings, Frame, MAX_METRICS, Measured, Order, Packed, Questions,
-    SumTree, Summary, ToAggregator, ToLearner, encode,
+    Broadcast, Description, EVALUATION_BATCH, Findings, MAX_METRICS, Measured, Order, Questions, SumTree, Summary,
+    ToAggregator, ToLearner,
 };
 use members::Members;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use store::Store;
 
-/// The round that made a model, and its weights.
-pub(crate) type Version = (u32, Arc<Packed<f32>>);
-
-/// What really crossed the sockets between the aggregator and its learners. It is not the clients' simulated traffic.
+/// What crossed the learners' sockets, to and from the aggregator and its shards. It is not the clients' simulated traffic.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Traffic {
@@ -49,27 +56,50 @@ pub(crate) struct Survey {
 
 pub(crate) struct Pool {
     members: Members,
-    /// The live model versions, encoded.
-    versions: BTreeMap<u32, Frame>,
+    store: Store,
+    /// The live model versions. Each has the number of the round that made it.
+    versions: BTreeSet<u32>,
     /// What goes to the clients with each of them, if anything does.
-    broadcasts: BTreeMap<u32, Frame>,
+    broadcasts: BTreeMap<u32, Broadcast>,
+    /// How often work has been handed out. The shards know each tree of sums by this number.
+    scatters: u64,
     traffic: Traffic,
 }
 
 impl Pool {
-    /// With `has_large_frames`, a learner's frames may have any size.
-    pub(crate) fn start(learners: Learners, settings: &str, has_large_frames: bool) -> Result<Self> {
-        Ok(Self {
-            members: Members::start(learners, settings, has_large_frames)?,
-            versions: BTreeMap::new(),
-            broadcasts: BTreeMap::new(),
-            traffic: Traffic::default(),
-        })
+    pub(crate) fn start(learners: Learners, experiment: &Experiment) -> Result<Self> {
+        let (members, shards) = Members::start(learners, &experiment.learner_settings, experiment.has_large_frames())?;
+        let store = match shards {
+            Some(shards) => Store::Sharded { shards: Box::new(shards), verdict: Verdict::Sound },
+            None => {
+                let optimizer = Optimizer::new(&experiment.server, &experiment.round_in_effect());
+                Store::Here { slice: Box::new(Slice::new(0, optimizer)), len: 0 }
+            }
+        };
+        let (versions, broadcasts, traffic) = Default::default();
+        Ok(Self { members, store, versions, broadcasts, scatters: 0, traffic })
     }
 
-    /// Ends the local learners, and the others too if the run is over `for_good`.
+    /// Ends the local learners and shards, and the others too if the run is over `for_good`.
     pub(crate) async fn stop(self, for_good: bool) {
+        if let Store::Sharded { shards, .. } = self.store {
+            shards.dismiss(for_good).await;
+        }
         self.members.dismiss(for_good).await;
+    }
+
+    pub(crate) fn has_shards(&self) -> bool {
+        matches!(self.store, Store::Sharded { .. })
+    }
+
+    /// Whether a shard has been lost, and a part of the model with it.
+    pub(crate) fn has_lost_a_slice(&self) -> bool {
+        matches!(&self.store, Store::Sharded { shards, .. } if shards.has_lost_a_slice())
+    }
+
+    /// The length of the flat model, once a learner has told it.
+    fn parameters(&self) -> usize {
+        self.members.summary.as_ref().map_or(0, |summary| summary.parameters as usize)
     }
 
     pub(crate) fn take_beats(&mut self) -> Vec<Beat> {
@@ -84,9 +114,26 @@ impl Pool {
         std::mem::take(&mut self.traffic)
     }
 
-    /// Waits for learners, and asks them about the data and the initial model.
-    pub(crate) async fn survey(&mut self, questions: Questions) -> Result<Survey> {
+    /// Waits for learners, and for a shard for each slice.
+    pub(crate) async fn gather(&mut self) -> Result<Summary> {
         let summary = self.members.gather().await?;
+        if let Some(shards) = self.store.shards() {
+            shards.gather().await?;
+        }
+        Ok(summary)
+    }
+
+    /// The processes that have gathered, and the memory that each has.
+    pub(crate) fn cast(&mut self) -> Result<Cast> {
+        Ok(Cast {
+            aggregator: Room::here()?,
+            learners: self.members.ready.values().map(|member| (member.width, member.footprint.clone())).collect(),
+            shards: self.store.shards().map_or(Vec::new(), |shards| shards.rooms()),
+        })
+    }
+
+    /// Asks the learners about the data and the initial model, of which they have given the `summary`.
+    pub(crate) async fn survey(&mut self, summary: Summary, questions: Questions) -> Result<Survey> {
         let description_in = |reply| match reply {
             ToAggregator::Described(description) if fits(&description, &summary) => Some(*description),
             _ => None,
@@ -115,62 +162,16 @@ impl Pool {
         answer.ok_or_else(|| Error::Run("no learner described the data and the model".into()))
     }
 
-    /// Makes `weights` the model after round `version`, and forgets what no launch from round `oldest_launch` on needs.
-    pub(crate) fn publish(&mut self, version: u32, oldest_launch: u32, weights: &Arc<Packed<f32>>) {
-        let oldest = if oldest_launch > version { version } else { self.version_for(oldest_launch) };
-        self.versions.retain(|&kept, _| kept >= oldest);
-        self.broadcasts.retain(|&kept, _| kept >= oldest);
-        self.versions.insert(version, encode(&ToLearner::Model { version, oldest, weights: weights.clone() }));
-        self.members.ready.values_mut().for_each(|member| member.versions.retain(|&kept| kept >= oldest));
-    }
-
-    /// Has `broadcast` go along with its version of the model.
-    pub(crate) fn attach(&mut self, broadcast: Broadcast) {
-        self.broadcasts.insert(broadcast.version, encode(&ToLearner::Broadcast(broadcast)));
-    }
-
-    /// Those of the live versions, for a checkpoint.
-    pub(crate) fn broadcasts(&self) -> Vec<Broadcast> {
-        let decode = |frame: &Frame| match rmp_serde::from_slice(&frame.bytes()[4..]) {
-            Ok(ToLearner::Broadcast(broadcast)) => broadcast,
-            _ => unreachable!("only broadcasts are attached"),
-        };
-        self.broadcasts.values().map(decode).collect()
-    }
-
-    /// The live model versions before the latest, for a checkpoint, and the latest one's number.
-    pub(crate) fn older_versions(&self) -> (Vec<Version>, u32) {
-        let latest = self.version_for(u32::MAX);
-        let decode = |(_, frame): (_, &Frame)| match rmp_serde::from_slice(&frame.bytes()[4..]) {
-            Ok(ToLearner::Model { version, weights, .. }) => (version, weights),
-            _ => unreachable!("every version is a model message"),
-        };
-        (self.versions.range(..latest).map(decode).collect(), latest)
-    }
-
-    /// Takes back the versions of a checkpoint, oldest first.
-    pub(crate) fn restore(&mut self, versions: Vec<Version>) {
-        let oldest = versions.first().map_or(0, |first| first.0);
-        let encoded = |(version, weights)| (version, encode(&ToLearner::Model { version, oldest, weights }));
-        self.versions = versions.into_iter().map(encoded).collect();
-    }
-
-    /// The model version that work launched in `round` starts from. A round with no update makes no version.
-    pub(crate) fn version_for(&self, round: u32) -> u32 {
-        *self.versions.range(..round).next_back().expect("a version lives as long as work that started from it").0
-    }
-
-    /// Σ weight × delta over `orders`, empty if there are none, and what each order measured.
+    /// Σ weight × delta over `orders`, and what each order measured. The sum is empty if there are none, or if the
+    /// shards have it.
     pub(crate) async fn train(&mut self, orders: &[Order]) -> Result<(Vec<f32>, Vec<Option<Measured>>)> {
-        let parameters = self.members.summary.as_ref().map_or(0, |summary| summary.parameters as usize);
+        let sum_len = if self.has_shards() { 0 } else { self.parameters() };
         let mut tree = SumTree::new(orders.len());
         let mut total = None;
         let mut all = vec![None; orders.len()];
         let accept = |block: Range<usize>, reply| match reply {
             ToAggregator::TrainedOrders { sum, measured, .. }
-                if sum.len() == parameters
-                    && measured.len() == block.len()
-                    && measured.iter().flatten().all(is_sane) =>
+                if sum.len() == sum_len && measured.len() == block.len() && measured.iter().flatten().all(is_sane) =>
             {
                 all[block.clone()].copy_from_slice(&measured);
                 total = tree.add_vector(block, sum.0);

@@ -1,8 +1,7 @@
-//! The learners that a run starts itself. One that is lost is started again.
+//! The learners or the shards that a run starts itself. One that is lost is started again.
 
-use super::connection::Event;
 use fedclock_base::{Error, Result};
-use fedclock_protocol::{SLOT_VARIABLE, TOKEN_VARIABLE, Token};
+use fedclock_protocol::{Role, SLOT_VARIABLE, TOKEN_VARIABLE, Token};
 use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,11 +11,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-/// How often the learner of one slot is started again.
+/// How often the process of one command is started again.
 const RESTARTS: usize = 3;
-/// How long a learner whose connection has gone has to exit by itself.
+/// How long a process whose connection has gone has to exit by itself.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
-/// The exit code of a learner that was refused or met bad input, as its successor would.
+/// The exit code of a process that was refused or met bad input, as its successor would.
 const HOPELESS: i32 = 2;
 
 /// Each process has a slot of its own, so that late news of one is not held against its successor. The slots of one
@@ -24,32 +23,35 @@ const HOPELESS: i32 = 2;
 const SLOTS: usize = 1 + RESTARTS;
 
 pub(super) struct Processes {
-    /// The commands that still have a process, each with the way to report the slot of a lost learner.
+    /// The commands that still have a process, each with the way to report the slot of a lost one.
     running: BTreeMap<usize, UnboundedSender<usize>>,
     watchers: JoinSet<()>,
     over: CancellationToken,
 }
 
 impl Processes {
+    /// `report_exit` hears when the last process of a command has ended: the command's position, and how.
     pub(super) fn start(
+        role: Role,
         commands: Vec<std::process::Command>,
         token: &Token,
-        events: &UnboundedSender<Event>,
+        report_exit: impl Fn(usize, String) + Clone + Send + 'static,
     ) -> Result<Self> {
         let mut processes = Self { running: BTreeMap::new(), watchers: JoinSet::new(), over: CancellationToken::new() };
         for (index, mut command) in commands.into_iter().map(Command::from).enumerate() {
-            // Ctrl-C is for the aggregator alone, which ends the learners in its own time.
+            // Ctrl-C is for the aggregator alone, which ends the others in its own time.
             #[cfg(unix)]
             command.process_group(0);
             command.env(TOKEN_VARIABLE, token.reveal()).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
             let child = spawn(&mut command, index * SLOTS);
-            let child = child.map_err(|cause| Error::Run(format!("cannot start a learner: {cause}")))?;
+            let child = child.map_err(|cause| Error::Run(format!("cannot start a {role}: {cause}")))?;
             let (sender, losses) = mpsc::unbounded_channel();
-            let events = events.clone();
+            let report_exit = report_exit.clone();
             let over = processes.over.clone();
             processes.running.insert(index, sender);
             processes.watchers.spawn(async move {
-                let _ = events.send(Event::Exited(index, watch(command, child, index * SLOTS, losses, over).await));
+                let ending = watch(role, command, child, index * SLOTS, losses, over).await;
+                report_exit(index, ending);
             });
         }
         Ok(processes)
@@ -59,7 +61,7 @@ impl Processes {
         self.running.len()
     }
 
-    /// The connection of this slot's learner has gone. If the process is still there, it is stuck.
+    /// The connection of this slot's process has gone. If that is still there, it is stuck.
     pub(super) fn lose(&self, slot: usize) {
         let _ = self.running.get(&(slot / SLOTS)).map(|losses| losses.send(slot));
     }
@@ -87,8 +89,9 @@ fn spawn(command: &mut Command, slot: usize) -> std::io::Result<Child> {
     command.env(SLOT_VARIABLE, slot.to_string()).spawn()
 }
 
-/// Keeps a learner running, and returns how the last one ended. Closing `losses` kills it.
+/// Keeps a process running, and returns how the last one ended. Closing `losses` kills it.
 async fn watch(
+    role: Role,
     mut command: Command,
     mut child: Child,
     mut slot: usize,
@@ -115,7 +118,7 @@ async fn watch(
             return ending;
         }
         slot += 1;
-        tracing::warn!("a learner ended with {ending}; starting it again ({} of {RESTARTS} times)", slot % SLOTS);
+        tracing::warn!("a {role} ended with {ending}; starting it again ({} of {RESTARTS} times)", slot % SLOTS);
         match spawn(&mut command, slot) {
             Ok(successor) => child = successor,
             Err(cause) => return format!("{ending}, and cannot be started again: {cause}"),

@@ -4,8 +4,8 @@
 use super::Pool;
 use super::connection::{LearnerId, Reply};
 use fedclock_base::Result;
-use fedclock_protocol::{Delivered, Order, SumTree, ToAggregator, ToLearner, encode};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use fedclock_protocol::{Block, Delivered, Parcel, SumTree, ToAggregator, ToLearner};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,8 @@ const LARGEST_PAYLOAD: usize = 1 << 29;
 const OVERDUE: Duration = Duration::from_secs(2);
 /// How often the user hears of a request that nobody has answered.
 const REMINDER: Duration = Duration::from_secs(600);
+
+const UNFITTING: &str = "its reply did not fit the request";
 
 /// How work is cut into blocks. No result depends on it.
 #[derive(Clone, Copy)]
@@ -116,6 +118,7 @@ impl Pool {
         mut accept: impl FnMut(Range<usize>, ToAggregator) -> Result<bool>,
     ) -> Result<()> {
         let mut ledger = Ledger { len, next: 0, owed: BTreeMap::new(), errands: BTreeMap::new(), overdue: OVERDUE };
+        self.scatters += 1;
         let began = Instant::now();
         let mut reminder = REMINDER;
         while ledger.next < len || !ledger.owed.is_empty() {
@@ -129,14 +132,23 @@ impl Pool {
             }
 
             // Heartbeats wake this loop too, so an overdue block is noticed within one of them.
-            let Some(reply) = self.members.next().await? else { continue };
+            let reply = tokio::select! {
+                biased;
+                loss = self.store.loss() => return Err(loss),
+                reply = self.members.next() => reply?,
+            };
+            let Some(reply) = reply else { continue };
             let id = reply.id;
             let Some((block, message)) = self.answer_in(reply, &mut ledger) else { continue };
-            if accept(block.clone(), message)? {
+            if let ToAggregator::Skipped { reason } = message {
+                // If every shard still answers, the fault is on this learner's side.
+                self.store.check().await?;
+                self.members.expel(id, &reason.replace(char::is_control, " "));
+            } else if accept(block.clone(), message)? {
                 ledger.owed.remove(&block.start);
                 ledger.overdue = OVERDUE.max(3 * began.elapsed());
             } else {
-                self.members.expel(id);
+                self.members.expel(id, UNFITTING);
             }
         }
         Ok(())
@@ -157,7 +169,8 @@ impl Pool {
             repeated.iter().for_each(|block| tracing::info!("learner {id} takes over the block {block:?}"));
             let Some(block) = repeated.or_else(|| ledger.new_block(blocks, width, widths)) else { break };
             ledger.owed.insert(block.start, Owed { end: block.end, sent: Instant::now() });
-            let work = self.send(id, &request(block.clone())?);
+            let in_tree = Block { tree: self.scatters, len: ledger.len, orders: block.clone() };
+            let work = self.send(id, request(block.clone())?, in_tree)?;
             ledger.errands.entry(id).or_default().push_back(Errand { block, work, since: Instant::now() });
         }
         Ok(())
@@ -169,7 +182,7 @@ impl Pool {
         self.traffic.bytes_received += bytes;
         let member = self.members.ready.get_mut(&id).expect("replies come from members");
         if member.unanswered == 0 {
-            self.members.expel(id);
+            self.members.expel(id, UNFITTING);
             return None;
         }
         let errands = ledger.errands.entry(id).or_default();
@@ -179,6 +192,10 @@ impl Pool {
             let waited = errands.front_mut().map(|errand| at - std::mem::replace(&mut errand.since, at));
             self.traffic.pulls_s.extend(waited.map(|waited| waited.as_secs_f64()));
             return None;
+        }
+        if matches!(message, ToAggregator::Skipped { .. }) {
+            // It may lack a version that it was told to pull.
+            member.versions.clear();
         }
         member.unanswered -= 1;
         let errand = errands.pop_front_if(|_| is_of_this_scatter);
@@ -204,28 +221,33 @@ impl Pool {
         }
     }
 
-    /// Sends `request`, after the model versions that it needs. Returns the jobs and samples that it trains.
-    fn send(&mut self, id: LearnerId, request: &ToLearner) -> [u64; 2] {
+    /// Sends the `request` for a `block`, after the model versions that it needs. Returns the jobs and samples that it
+    /// trains.
+    fn send(&mut self, id: LearnerId, mut request: ToLearner, block: Block) -> Result<[u64; 2]> {
+        let model_bytes = 4 * self.parameters() as u64;
         let member = self.members.ready.get_mut(&id).expect("requests go to members");
-        let orders: Vec<Order> = match request {
-            ToLearner::TrainOrders { orders } => orders.clone(),
-            ToLearner::TrainStaged { orders, .. } => orders.iter().map(|staged| staged.order).collect(),
-            _ => Vec::new(),
-        };
-        let versions: BTreeSet<u32> = match *request {
-            ToLearner::Evaluate { version, .. }
-            | ToLearner::EvaluateClients { version, .. }
-            | ToLearner::Probe { version, .. } => [version].into(),
-            _ => orders.iter().map(|order| order.job.version).collect(),
-        };
-        let missing = versions.into_iter().filter(|&version| member.versions.insert(version));
-        let frames = missing.flat_map(|version| [self.versions.get(&version), self.broadcasts.get(&version)]);
-        for frame in frames.flatten().cloned().chain([encode(request)]) {
-            self.traffic.bytes_sent += frame.bytes().len() as u64;
+        let oldest = self.versions.first().copied().unwrap_or(0);
+        let orders = request.orders();
+        let mut messages = Vec::new();
+        for version in request.versions().into_iter().filter(|&version| member.versions.insert(version)) {
+            messages.push(self.store.delivery_of(version, oldest)?);
+            messages.extend(self.broadcasts.get(&version).cloned().map(ToLearner::Broadcast));
+        }
+        if let Some(shards) = self.store.shards().filter(|_| !orders.is_empty()) {
+            let sends_each = matches!(request, ToLearner::TrainStaged { sends_each: true, .. });
+            self.traffic.bytes_received += model_bytes * if sends_each { orders.len() as u64 } else { 1 };
+            request = ToLearner::Push { route: shards.route()?, block, training: Box::new(request) };
+        }
+        for message in messages.into_iter().chain([request]) {
+            if matches!(message, ToLearner::Pull { .. }) {
+                self.traffic.bytes_sent += model_bytes;
+            }
+            let parcel = Parcel::of(message);
+            self.traffic.bytes_sent += parcel.bytes() as u64;
             // If the connection has gone, its farewell is on the way.
-            let _ = member.outbox.send(frame);
+            let _ = member.outbox.send(parcel);
         }
         member.unanswered += 1;
-        [orders.len() as u64, orders.iter().map(|order| order.work.samples()).sum()]
+        Ok([orders.len() as u64, orders.iter().map(|order| order.work.samples()).sum()])
     }
 }

@@ -5,7 +5,7 @@ mod accountant;
 use accountant::Accountant;
 use fedclock_base::{ClientId, Invalid, Purpose, Result, stream};
 use fedclock_rundir::Noise;
-use fedclock_stages::PrivacyConfig;
+use fedclock_stages::{Layout, PrivacyConfig};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,29 @@ pub(crate) struct Privacy {
 /// k times as far, which costs as much as k² steps with one update.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger(BTreeMap<ClientId, u64>);
+
+/// The noise on one round's sum.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct RoundNoise {
+    pub(crate) seed: u64,
+    pub(crate) round: u32,
+    pub(crate) deviation: f64,
+}
+
+impl RoundNoise {
+    /// `sum` is the slice of a flat model from `first` on. Only the parameters that travel get noise.
+    pub(crate) fn add_to(&self, sum: &mut [f32], first: usize, layout: &Layout) {
+        let mut rng = stream(self.seed, Purpose::PrivacyNoise, [self.round.into(), 0]);
+        let end = first + sum.len();
+        // A normal draw takes a varying amount of its stream. So the draws before the slice are made too, and dropped.
+        for index in layout.shared_parameters().flatten().take_while(|&index| index < end) {
+            let noise = (self.deviation * rng.sample::<f64, _>(StandardNormal)) as f32;
+            if index >= first {
+                sum[index - first] += noise;
+            }
+        }
+    }
+}
 
 impl Privacy {
     /// `None` if the config asks for no noise. `sampling_rate` is each client's chance to take part in a round, if that
@@ -48,12 +71,12 @@ impl Privacy {
         Ok(Some(Self { noise, deviation: multiplier * clip, seed, accountant, ledger: Ledger::default() }))
     }
 
-    /// Adds the noise of `round` to the `sum` of the updates of these clients, and counts what that costs them.
-    pub(crate) fn cover(&mut self, round: u32, sum: &mut [f32], clients: impl Iterator<Item = ClientId>) {
-        let mut rng = stream(self.seed, Purpose::PrivacyNoise, [round.into(), 0]);
-        for value in sum {
-            *value += (self.deviation * rng.sample::<f64, _>(StandardNormal)) as f32;
-        }
+    pub(crate) fn noise_of(&self, round: u32) -> RoundNoise {
+        RoundNoise { seed: self.seed, round, deviation: self.deviation }
+    }
+
+    /// Counts what a round costs the clients whose updates are in its sum.
+    pub(crate) fn charge(&mut self, clients: impl Iterator<Item = ClientId>) {
         let mut updates = BTreeMap::<ClientId, u64>::new();
         clients.for_each(|client| *updates.entry(client).or_default() += 1);
         for (client, count) in updates {
@@ -102,7 +125,7 @@ mod tests {
     fn a_target_is_met_but_not_wasted() {
         for rate in [None, Some(0.05)] {
             let mut privacy = privacy("clip = 1\nepsilon = 3", rate);
-            (1..=300).for_each(|round| privacy.cover(round, &mut [], [ClientId(0)].into_iter()));
+            (1..=300).for_each(|_| privacy.charge([ClientId(0)].into_iter()));
             assert!((2.995..=3.0).contains(&privacy.epsilon(300)), "{}", privacy.epsilon(300));
         }
     }
@@ -111,10 +134,10 @@ mod tests {
     fn two_updates_in_one_step_cost_as_much_as_one_under_half_the_noise() {
         let mut twice = privacy("clip = 1\nnoise_multiplier = 4", None);
         assert_eq!(twice.epsilon(0), 0.0);
-        twice.cover(1, &mut [], [3, 5, 3].map(ClientId).into_iter());
+        twice.charge([3, 5, 3].map(ClientId).into_iter());
         let mut once = privacy("clip = 1\nnoise_multiplier = 2", None);
-        once.cover(1, &mut [], [3].map(ClientId).into_iter());
-        once.cover(2, &mut [], [4].map(ClientId).into_iter());
+        once.charge([3].map(ClientId).into_iter());
+        once.charge([4].map(ClientId).into_iter());
         assert!(twice.epsilon(1) > 2.0 && twice.epsilon(1) == once.epsilon(2));
     }
 }

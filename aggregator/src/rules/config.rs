@@ -140,13 +140,22 @@ impl RuleConfig<'_> {
         unused
     }
 
+    /// The rule, if it treats each coordinate apart from the others and so can work on a slice of the updates.
+    /// `momentum` is that of the clients' SGD.
+    pub(crate) fn for_slices(&self, momentum: f64) -> Option<Box<dyn Rule>> {
+        match self.choice {
+            Choice::Fednova => Some(Box::new(FedNova { momentum })),
+            Choice::Median => Some(Box::new(Coordinatewise::Median)),
+            Choice::TrimmedMean => Some(Box::new(Coordinatewise::TrimmedMean { share: self.trimmed_mean.share })),
+            Choice::Mean | Choice::Krum | Choice::GeometricMedian | Choice::Python => None,
+        }
+    }
+
     /// The rule, or `None` for the mean.
     pub(crate) fn build(&self, setting: Setting) -> Result<Option<Box<dyn Rule>>> {
         Ok(Some(match self.choice {
             Choice::Mean => return Ok(None),
-            Choice::Fednova => Box::new(FedNova { momentum: setting.momentum }),
-            Choice::Median => Box::new(Coordinatewise::Median),
-            Choice::TrimmedMean => Box::new(Coordinatewise::TrimmedMean { share: self.trimmed_mean.share }),
+            Choice::Fednova | Choice::Median | Choice::TrimmedMean => return Ok(self.for_slices(setting.momentum)),
             Choice::Krum => Box::new(Krum(self.krum)),
             Choice::GeometricMedian => Box::new(GeometricMedian),
             Choice::Python => Box::new(PythonRule::start(self.hook()?.expect("it is valid"), &setting)?),

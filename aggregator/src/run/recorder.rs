@@ -6,10 +6,11 @@ use crate::evaluation::{Accuracies, best};
 use crate::model::Model;
 use crate::pool::Beat;
 use crate::progress::{Conclusion, Progress, Stop, Timing};
+use crate::slice::is_finite;
 use crate::tables::{ResultTables, WallTables};
 use fedclock_base::Result;
 use fedclock_rundir::files::MODEL;
-use fedclock_rundir::{Checkpoints, Evaluation, History, ManifestWriter, Marks, Point, RunDir, Task};
+use fedclock_rundir::{CheckpointWriter, Checkpoints, Evaluation, History, ManifestWriter, Marks, Point, RunDir, Task};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -109,22 +110,36 @@ impl Recorder {
         self.folder.manifest.to_json()
     }
 
-    /// Writes a checkpoint, and brings the manifest up to its round.
-    pub(super) fn write_checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+    /// Writes the fields of a checkpoint. Its floats come next.
+    pub(super) fn begin_checkpoint(&self, checkpoint: &Checkpoint) -> Result<CheckpointWriter> {
+        self.folder.checkpoints.begin(&self.folder.dir, checkpoint)
+    }
+
+    /// Completes a checkpoint, and brings the manifest up to its round.
+    pub(super) fn finish_checkpoint(&mut self, checkpoint: &Checkpoint, writer: CheckpointWriter) -> Result<()> {
         let Folder { dir, manifest, checkpoints } = &mut self.folder;
-        checkpoints.write(dir, checkpoint)?;
+        checkpoints.finish(writer)?;
         manifest.write(dir, checkpoint.round, checkpoint.clocks.last)
+    }
+
+    /// Closes the files of a run that is to go back to its last checkpoint. The folder stays locked.
+    pub(super) fn abandon(self, progress: &Progress) -> Result<RunDir> {
+        let Folder { dir, mut manifest, .. } = self.folder;
+        // This keeps the wall time that has been spent.
+        manifest.write(&dir, progress.round, progress.clock)?;
+        Ok(dir)
     }
 
     /// Writes the run's last files, and the manifest after all others. A file that cannot be written makes the run a
     /// failure, but does not keep the others from being written.
     ///
-    /// `unfinished` is the work in flight, if the run is over for good.
+    /// `weights` is the latest model, if that can be had. `unfinished` is the work in flight, if the run is over for good.
     pub(super) fn conclude(
         mut self,
         mut stop: Stop,
         progress: Progress,
         model: &Model,
+        weights: Option<&[f32]>,
         unfinished: Option<&[Launch]>,
         epsilon: Option<f64>,
     ) -> Conclusion {
@@ -134,8 +149,8 @@ impl Recorder {
         if let Some(launches) = unfinished {
             stop.fail_if(self.tables.finish(launches));
         }
-        if model.is_finite() {
-            stop.fail_if(dir.write_encoded(MODEL, model.to_safetensors()));
+        if let Some(weights) = weights.filter(|weights| is_finite(weights)) {
+            stop.fail_if(dir.write_encoded(MODEL, model.to_safetensors(weights)));
         } else {
             // The model of an earlier interruption must not pass for the last one.
             dir.remove(MODEL);

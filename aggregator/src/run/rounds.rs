@@ -4,10 +4,13 @@ use super::state::{Phase, Run, State, Symptom, TimingRow};
 use crate::engine::{Scheduled, Step};
 use crate::evaluation::Scores;
 use crate::method::{Combined, Gathered};
-use crate::optimizer::Aggregate;
 use crate::progress::{Conclusion, Event, Stop, Timing};
+use crate::shard::Verdict;
+use crate::slice;
 use fedclock_base::{Error, Result};
+use fedclock_protocol::Packed;
 use fedclock_rundir::{Evaluation, Status};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 impl Run<'_> {
@@ -35,7 +38,7 @@ impl Run<'_> {
             }
             let now = Instant::now();
             if now >= checkpoint_due {
-                self.checkpoint()?;
+                self.checkpoint().await?;
                 checkpoint_due = Instant::now() + self.experiment.checkpoint.interval(now.elapsed());
             }
             // A round with no update waits for nothing, and the learners' heartbeats still need their turn.
@@ -142,9 +145,9 @@ impl Run<'_> {
                         unreachable!("the learners do not change the phase")
                     };
                     self.state.phase = self.close_round(scheduled, gathered, timing)?;
-                    return Ok(());
+                    return self.await_step().await;
                 }
-                Phase::Changing | Phase::Diverged(_) => {
+                Phase::Changing | Phase::Stepping(_) | Phase::Diverged(_) => {
                     unreachable!("a run that has failed or diverged plays no round")
                 }
             }
@@ -157,27 +160,18 @@ impl Run<'_> {
         let mut stopwatch = Stopwatch::start();
         let number = state.progress.round + 1;
         let discount = |staleness| self.experiment.round.discount(staleness);
-        let combined = state.method.combine(number, &scheduled.updates, &mut gathered, &state.model, discount)?;
+        let weights = self.pool.weights_at_hand();
+        let combined = state.method.combine(number, &scheduled.updates, &mut gathered, weights, discount)?;
         timing.step_s = stopwatch.lap_s();
         let reports = &gathered.measured;
         let round = state.engine.settle(scheduled, reports)?;
         timing.schedule_s += stopwatch.lap_s();
 
-        let mut next_phase = Phase::Ready;
-        if let Some(Combined { sum, divisor, parts }) = combined {
-            let aggregate = Aggregate { sum: &sum, divisor: divisor.unwrap_or(round.divisor), parts: &parts };
-            // A plan may give every update the weight 0.
-            if aggregate.divisor > 0.0 {
-                state.model.step(&mut state.optimizer, &aggregate, &state.method.layout);
-            }
-            if !state.model.is_finite() {
-                next_phase = Phase::Diverged(Symptom::ModelNotFinite);
-            }
-            self.publish(round.number)?;
+        match combined {
+            Some(combined) => self.step(round.number, combined, round.divisor)?,
+            None => self.pool.skip_step(&state.method.layout),
         }
-        if !reports.is_empty() && reports.iter().all(Option::is_none) {
-            next_phase = Phase::Diverged(Symptom::NoFiniteUpdate);
-        }
+        let has_no_finite_update = !reports.is_empty() && reports.iter().all(Option::is_none);
         timing.step_s += stopwatch.lap_s();
 
         let state = &mut self.state;
@@ -192,16 +186,53 @@ impl Run<'_> {
         state.progress.timing = timing;
         state.progress.traffic = self.pool.take_traffic();
         state.timing_row = TimingRow::Due;
-        Ok(next_phase)
+        Ok(Phase::Stepping(has_no_finite_update.then_some(Symptom::NoFiniteUpdate)))
     }
 
-    /// Ends the run. It writes all that can still be written, even after a failure.
-    pub(super) fn conclude(mut self, mut stop: Stop) -> Conclusion {
+    /// Makes the version of the model that follows `round`. `usual_divisor` is the round's own total of weights.
+    fn step(&mut self, round: u32, combined: Combined, usual_divisor: f64) -> Result<()> {
+        let State { engine, method, .. } = &mut self.state;
+        let Combined { sum, pushed, divisor, parts, noise } = combined;
+        let oldest_launch = engine.oldest_useful_launch();
+        let oldest = if oldest_launch > round { round } else { self.pool.version_for(oldest_launch) };
+        let step = slice::Step { version: round, oldest, divisor: divisor.unwrap_or(usual_divisor), parts, noise };
+        self.pool.step(step, sum, pushed, &method.layout);
+        method.broadcast(round)?.into_iter().for_each(|broadcast| self.pool.attach(broadcast));
+        Ok(())
+    }
+
+    /// Waits until the model has taken the last round's step, if it is still at that.
+    async fn await_step(&mut self) -> Result<()> {
+        let Phase::Stepping(symptom) = self.state.phase else { return Ok(()) };
+        let began = Instant::now();
+        let verdict = self.pool.verdict().await;
+        let state = &mut self.state;
+        state.progress.timing.step_s += began.elapsed().as_secs_f64();
+        state.phase = Phase::Changing;
+        let symptom = match verdict? {
+            Verdict::Sound => symptom,
+            Verdict::ModelNotFinite => symptom.or(Some(Symptom::ModelNotFinite)),
+            Verdict::RuleNotFinite => return Err(state.method.blame_rule(state.progress.round, "is not finite")),
+        };
+        state.phase = symptom.map_or(Phase::Ready, Phase::Diverged);
+        Ok(())
+    }
+
+    /// Writes the last checkpoint and fetches the last model. If either fails, so does the run.
+    pub(super) async fn wind_up(&mut self, stop: &mut Stop) -> Option<Arc<Packed<f32>>> {
+        stop.fail_if(self.await_step().await);
+        stop.fail_if(self.checkpoint().await);
+        let weights = self.pool.latest_weights().await;
+        weights.map_err(|error| stop.fail_if(Err(error))).ok()
+    }
+
+    /// Ends the run, whose model has these `weights`. It writes all that can still be written, even after a failure.
+    pub(super) fn conclude(self, stop: Stop, weights: Option<&[f32]>) -> Conclusion {
         // Work in flight gets rows only if the run will not go on, since a resumed run would finish that work.
         let unfinished = stop.status().is_whole().then(|| self.state.engine.in_flight());
-        stop.fail_if(self.checkpoint());
         let State { method, progress, model, .. } = &self.state;
-        self.recorder.conclude(stop, progress.clone(), model, unfinished.as_deref(), method.epsilon(progress.round))
+        let epsilon = method.epsilon(progress.round);
+        self.recorder.conclude(stop, progress.clone(), model, weights, unfinished.as_deref(), epsilon)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Starting a new run, or reopening a stored one. All that can be refused is checked before any file is written.
 
 use super::recorder::{Folder, Recorder};
-use super::state::{Run, State};
+use super::state::{Opening, Run, State};
 use crate::changes::Programs;
 use crate::checkpoint::Checkpoint;
 use crate::engine::Engine;
@@ -9,16 +9,16 @@ use crate::evaluation::{Evaluator, Measures, unused_in_evaluation};
 use crate::experiment::Experiment;
 use crate::method::Method;
 use crate::model::Model;
-use crate::pool::{Pool, Survey};
+use crate::pool::{Floats, Pool, Survey};
 use crate::resume::Resumable;
 use crate::setup::{SamplerStart, Setup};
+use crate::shard::Duties;
 use crate::tables::write_clients;
 use fedclock_base::{Error, Invalid, Result, VirtualTime};
 use fedclock_profiles::Profiles;
 use fedclock_protocol::{Description, Findings};
 use fedclock_rundir::files::{BY_CLASS, BY_CLIENT, CONFIG, REPORT};
 use fedclock_rundir::{Checkpoints, Destination, History, Labels, ManifestWriter, Marks, RunDir, Task};
-use std::sync::Arc;
 use std::time::Instant;
 
 /// Whether a run is new, or goes on from a stored one.
@@ -27,7 +27,7 @@ pub(super) enum Origin<'a> {
     Stored(Box<Resumable>),
 }
 
-/// Makes a run ready for its next round. `survey` is what the learners of `pool` have loaded.
+/// Opens a run, which then needs only [`Run::load`]. `survey` is what the learners of `pool` have loaded.
 pub(super) fn start<'a>(
     experiment: &'a Experiment,
     pool: &'a mut Pool,
@@ -35,7 +35,7 @@ pub(super) fn start<'a>(
     profiles: Profiles,
     origin: Origin,
     began: Instant,
-) -> Result<Run<'a>> {
+) -> Result<(Run<'a>, Opening)> {
     let Survey { summary, description, findings } = survey;
     if let Some(fallback) = &findings.fallback {
         // It quotes the user's code, which must not drive their terminal.
@@ -61,13 +61,17 @@ pub(super) fn start<'a>(
     let manifest = ManifestWriter::new(record, began);
     let config = experiment.recorded_config()?;
 
-    let (mut folder, checkpoint) = match origin {
+    let mut following = None;
+    let (mut folder, mut checkpoint) = match origin {
         Origin::New(destination) => {
             method.check_disk(destination.folder())?;
             let dir = RunDir::create(destination, &experiment.name, &config)?;
             (Folder { checkpoints: Checkpoints::of(dir.path()), dir, manifest }, None)
         }
-        Origin::Stored(stored) => reopen(*stored, experiment, &description, manifest, &mut engine, &mut method)?,
+        Origin::Stored(mut stored) => {
+            following = stored.floats.take();
+            reopen(*stored, experiment, &description, manifest, &mut engine, &mut method)?
+        }
     };
     let states = checkpoint.as_ref().map(|checkpoint| checkpoint.method.states.clone());
     method.move_into(folder.dir.path(), states.unwrap_or_default());
@@ -79,16 +83,21 @@ pub(super) fn start<'a>(
     let no_marks = Marks::default();
     let marks = checkpoint.as_ref().map_or(&no_marks, |checkpoint| &checkpoint.marks);
     let recorder = Recorder::open(folder, history, client_ids, &engine, marks)?;
-    let state = State::new(experiment, engine, method, Model { weights: Arc::new(weights), tensors, constants });
-    let Findings { is_personal, test_set, .. } = findings;
+    let Findings { is_personal, test_set, local_tensors, .. } = findings;
+    let duties = Duties {
+        server: experiment.server.for_shards(),
+        round: experiment.round_in_effect(),
+        momentum: experiment.stages()?.client.momentum(),
+        tensors: tensors.clone(),
+        local_tensors,
+    };
+    let floats: Box<dyn Floats> = match checkpoint.as_mut().zip(following) {
+        Some((checkpoint, following)) => checkpoint.take_floats(following),
+        None => Box::new(weights.0.into_iter()),
+    };
+    let state = State::new(engine, method, Model { tensors, constants });
     let evaluator = Evaluator { measures, test_clients: test_clients.0, is_personal, test_set };
-
-    let mut run = Run { experiment, pool, evaluator, state, recorder };
-    match checkpoint {
-        Some(checkpoint) => run.restore(checkpoint),
-        None => run.publish(0)?,
-    }
-    Ok(run)
+    Ok((Run { experiment, pool, evaluator, state, recorder }, Opening { duties, checkpoint, floats }))
 }
 
 /// Holds `stop.top_1` against what can be measured of this model.

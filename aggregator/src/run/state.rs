@@ -7,16 +7,16 @@ use crate::evaluation::{Evaluator, Scores};
 use crate::experiment::Experiment;
 use crate::method::Method;
 use crate::model::Model;
-use crate::optimizer::Optimizer;
-use crate::pool::Pool;
+use crate::pool::{Floats, Pool};
 use crate::progress::Progress;
+use crate::shard::Duties;
 use fedclock_base::{Result, VirtualTime};
-use fedclock_protocol::Packed;
+use fedclock_protocol::{Broadcast, Packed};
 use std::time::Instant;
 
 /// A run that has started.
 ///
-/// Cancelling a run drops the loop over its rounds wherever that waits for the learners. So all that the run knows at
+/// Cancelling a run drops the loop over its rounds wherever that waits for other processes. So all that the run knows at
 /// such a moment is in these fields, and none of it in the loop's own variables.
 pub(super) struct Run<'a> {
     pub(super) experiment: &'a Experiment,
@@ -26,12 +26,19 @@ pub(super) struct Run<'a> {
     pub(super) recorder: Recorder,
 }
 
+/// What a run begins with.
+pub(super) struct Opening {
+    pub(super) duties: Duties,
+    pub(super) checkpoint: Option<Checkpoint>,
+    /// Those of the checkpoint, or else the initial weights.
+    pub(super) floats: Box<dyn Floats>,
+}
+
 /// What the rounds change.
 pub(super) struct State {
     pub(super) phase: Phase,
     pub(super) engine: Engine,
     pub(super) method: Method,
-    pub(super) optimizer: Optimizer,
     pub(super) model: Model,
     pub(super) progress: Progress,
     /// The virtual clock at the close of the round before the last.
@@ -50,6 +57,8 @@ pub(super) enum Phase {
     /// The engine, the model and the tables are being changed, and may disagree. A failure leaves the run in this
     /// phase, so that its last checkpoint stays the one to resume from.
     Changing,
+    /// A round has closed, and the model has yet to take its step. The round itself may have shown a symptom.
+    Stepping(Option<Symptom>),
     /// The last round left nothing to go on from.
     Diverged(Symptom),
 }
@@ -71,12 +80,12 @@ pub(super) enum TimingRow {
 
 impl State {
     /// The state before round 1.
-    pub(super) fn new(experiment: &Experiment, engine: Engine, method: Method, model: Model) -> Self {
+    pub(super) fn new(engine: Engine, method: Method, model: Model) -> Self {
         Self {
-            phase: Phase::Ready,
+            // The run is ready once it has its model.
+            phase: Phase::Changing,
             engine,
             method,
-            optimizer: Optimizer::new(&experiment.server, &experiment.round_in_effect()),
             model,
             progress: Progress::default(),
             clock_before_last: VirtualTime::ZERO,
@@ -89,17 +98,15 @@ impl State {
 
 impl Run<'_> {
     /// Writes a checkpoint, unless the run is in a phase that could not be resumed from.
-    pub(super) fn checkpoint(&mut self) -> Result<()> {
+    pub(super) async fn checkpoint(&mut self) -> Result<()> {
         let began = Instant::now();
         let state = &mut self.state;
         let pending = match &state.phase {
             Phase::Ready => None,
             Phase::Waiting(step) => Some(step.clone()),
-            Phase::Changing | Phase::Diverged(_) => return Ok(()),
+            Phase::Changing | Phase::Stepping(_) | Phase::Diverged(_) => return Ok(()),
         };
         let marks = self.recorder.mark_tables()?;
-        let (mut versions, latest_version) = self.pool.older_versions();
-        versions.push((latest_version, state.model.weights.clone()));
         let checkpoint = Checkpoint {
             config: self.experiment.recorded_config()?,
             settings: Some(self.experiment.decisive_settings()?.to_string()),
@@ -110,25 +117,40 @@ impl Run<'_> {
             timing: (state.timing_row == TimingRow::Due).then_some(state.progress.timing),
             engine: state.engine.save()?,
             pending,
-            versions,
-            moments: Packed(state.optimizer.moments.clone()),
+            live_versions: self.pool.live_versions(),
+            versions: Vec::new(),
+            moments: Packed::default(),
             broadcasts: self.pool.broadcasts(),
             method: state.method.save()?,
             history: self.recorder.history.points.clone(),
             marks,
         };
-        self.recorder.write_checkpoint(&checkpoint)?;
+        let mut writer = self.recorder.begin_checkpoint(&checkpoint)?;
+        self.pool.save(|floats| writer.write_floats(floats)).await?;
+        self.recorder.finish_checkpoint(&checkpoint, writer)?;
         state.method.note_checkpoint();
         tracing::debug!(round = checkpoint.round, seconds = began.elapsed().as_secs_f64(), "wrote a checkpoint");
         Ok(())
     }
 
-    /// Restores the progress, the model, the optimiser and the history. The engine, the method and the tables were
-    /// restored earlier, because those steps can fail.
-    pub(super) fn restore(&mut self, checkpoint: Checkpoint) {
-        let Checkpoint {
-            round, clocks, tally, timing, mut pending, versions, broadcasts, moments, mut history, ..
-        } = checkpoint;
+    /// Puts the model where it is kept, which makes the run ready.
+    pub(super) async fn load(&mut self, opening: Opening) -> Result<()> {
+        let Opening { duties, checkpoint, floats } = opening;
+        let versions = checkpoint.as_ref().map_or(vec![0], |checkpoint| checkpoint.live_versions.clone());
+        let (broadcasts, phase) = match checkpoint {
+            Some(checkpoint) => self.restore(checkpoint),
+            None => (self.state.method.broadcast(0)?.into_iter().collect(), Phase::Ready),
+        };
+        self.pool.load(duties, &versions, floats).await?;
+        broadcasts.into_iter().for_each(|broadcast| self.pool.attach(broadcast));
+        self.state.phase = phase;
+        Ok(())
+    }
+
+    /// Restores the progress and the history, and returns the checkpoint's broadcasts and phase. The engine, the method
+    /// and the tables were restored earlier, because those steps can fail.
+    fn restore(&mut self, checkpoint: Checkpoint) -> (Vec<Broadcast>, Phase) {
+        let Checkpoint { round, clocks, tally, timing, mut pending, broadcasts, mut history, .. } = checkpoint;
         // A run is evaluated at its end. If that was out of turn, a longer run would not have had the evaluation.
         history.pop_if(|last| !last.evaluation.round.is_multiple_of(self.experiment.eval.every));
         self.recorder.history.restore(history, self.evaluator.measures.has_top_1());
@@ -137,7 +159,6 @@ impl Run<'_> {
         if let Some(step) = &mut pending {
             state.engine.upgrade(step);
         }
-        state.phase = pending.map_or(Phase::Ready, Phase::Waiting);
         state.progress = Progress {
             round,
             clock: clocks.last,
@@ -148,19 +169,6 @@ impl Run<'_> {
         };
         state.clock_before_last = clocks.before_last;
         state.timing_row = if timing.is_some() { TimingRow::Due } else { TimingRow::Written };
-        state.optimizer.moments = moments.0;
-        if let Some((_, latest_weights)) = versions.last() {
-            state.model.weights = latest_weights.clone();
-        }
-        self.pool.restore(versions);
-        broadcasts.into_iter().for_each(|broadcast| self.pool.attach(broadcast));
-    }
-
-    /// Makes the model as it is now the version that follows `round`.
-    pub(super) fn publish(&mut self, round: u32) -> Result<()> {
-        let state = &mut self.state;
-        self.pool.publish(round, state.engine.oldest_useful_launch(), &state.model.weights);
-        state.method.broadcast(round)?.into_iter().for_each(|broadcast| self.pool.attach(broadcast));
-        Ok(())
+        (broadcasts, pending.map_or(Phase::Ready, Phase::Waiting))
     }
 }

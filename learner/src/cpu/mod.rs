@@ -24,7 +24,7 @@ use arrangement::Arrangement;
 use buffer::Buffer;
 use fedclock_base::Result;
 use fedclock_data::Samples;
-use fedclock_protocol::{Order, SumTree};
+use fedclock_protocol::{Order, SumTree, TrainerFootprint};
 use kernels::vectorized;
 use pulp::Simd;
 use std::collections::BTreeMap;
@@ -32,6 +32,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use weights::{Access, Weights};
 use worker::{EVALUATION_BATCH, Worker};
+
+/// A model of up to so many floats counts as small.
+const SMALL_MODEL: usize = 1 << 23;
 
 /// A trainer on the widest vectors that this processor has.
 pub(crate) fn trainer(workload: Arc<Workload>, threads: usize) -> Box<dyn Trainer> {
@@ -123,6 +126,13 @@ impl<S: Simd> CpuTrainer<S> {
         lock(&self.spare).pop().unwrap_or_else(|| Buffer::zeros(self.arrangement.len))
     }
 
+    /// Gives the free buffers of a large model back to the system. Those of a small one cost more to fetch than to keep.
+    fn release_spare(&self) {
+        if self.arrangement.len > SMALL_MODEL {
+            lock(&self.spare).clear();
+        }
+    }
+
     /// Calls `work` on every item. Threads take the next item as they come free.
     fn share<T>(
         &mut self,
@@ -155,6 +165,19 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
         self.threads
     }
 
+    fn footprint(&self) -> TrainerFootprint {
+        let Workload { client, model, largest_batch, .. } = &*self.workload;
+        let network = &self.workers[0].network;
+        let in_training = network.slot_floats(&model.program.training, *largest_batch);
+        let evaluation_batch = EVALUATION_BATCH.min(self.workload.data.test.len());
+        let in_evaluation = network.slot_floats(&model.program.evaluation, evaluation_batch);
+        let of_optimizer = optimizer::buffers_of(client) * self.arrangement.trained_len;
+        TrainerFootprint::Threads {
+            optimizer: 4 * of_optimizer as u64,
+            activations: 4 * (in_training + in_evaluation) as u64,
+        }
+    }
+
     fn store(&mut self, version: u32, oldest: u32, weights: &[f32]) -> Result<()> {
         let old = self.versions.extract_if(.., |&kept, _| kept < oldest || kept == version);
         lock(&self.spare).extend(old.map(|(_, buffer)| buffer));
@@ -168,7 +191,9 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
         let tree = Mutex::new(SumTree::new(orders.len()));
         let total = Mutex::new(Vec::new());
         // A thread takes neighbours in the tree of sums, so that the deltas which it adds are in its own cache.
-        let blocks = shrinking_blocks(orders.len(), self.threads, 8);
+        // No cache holds a large model. Its threads keep close together, which leaves fewer sums waiting in the tree.
+        let neighbours = if self.arrangement.len > SMALL_MODEL { 1 } else { 8 };
+        let blocks = shrinking_blocks(orders.len(), self.threads, neighbours);
         self.share(blocks.into_iter(), |this, worker, block| {
             for place in block {
                 let order = &orders[place];
@@ -181,6 +206,7 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
                     lock(&this.spare).push(other);
                 };
                 if let Some(whole) = carry_up(&tree, place, sum, add) {
+                    this.release_spare();
                     *lock(&total) = this.flattened(whole);
                 }
             }

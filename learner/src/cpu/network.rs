@@ -91,6 +91,23 @@ impl<S: Simd> Network<S> {
         self.operators.iter().flatten().flat_map(|operator| operator.layouts()).collect()
     }
 
+    /// The floats that the slots of `schedule` grow to for a batch of this size.
+    pub(super) fn slot_floats(&self, schedule: &Schedule, batch: usize) -> usize {
+        let mut floats: Vec<usize> = schedule
+            .slots
+            .iter()
+            .map(|slot| if slot.lifetime == Lifetime::Batch { batch * slot.len } else { 0 })
+            .collect();
+        for phase in schedule.forward.iter().chain(&schedule.backward) {
+            let at_once = self.samples_at_once(phase, schedule).min(batch);
+            for &buffer in phase.iter().flat_map(|instruction| instruction.writes.iter().flatten()) {
+                let fedclock_graph::Buffer { len, slot } = schedule.buffers[buffer];
+                floats[slot] = floats[slot].max(at_once * len);
+            }
+        }
+        floats.iter().sum()
+    }
+
     /// Takes the batch through these phases of the memory's schedule.
     pub(super) fn run(&mut self, phases: &[Phase], memory: &mut Memory, weights: Weights, step: Option<Step>) {
         let batch = memory.batch;

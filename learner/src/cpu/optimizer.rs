@@ -15,6 +15,15 @@ pub(super) struct Optimizer<S> {
     squares: Buffer,
 }
 
+/// How many of its buffers the optimiser of `config` uses.
+pub(super) fn buffers_of(config: &ClientConfig) -> usize {
+    match config.optimizer() {
+        _ if config.is_plain_sgd() => 0,
+        LocalOptimizer::Sgd => 2,
+        _ => 3,
+    }
+}
+
 impl<S: Simd> Optimizer<S> {
     pub(super) fn new(simd: S) -> Self {
         Self { simd, gradient: Buffer::default(), velocity: Buffer::default(), squares: Buffer::default() }

@@ -57,8 +57,8 @@ fn threads_shards_and_earlier_work_change_no_bit() {
     for (context, workload) in odd_workloads().take(20) {
         let orders: Vec<Order> = (0..23).map(|launch| usual(&workload, Job { launch, ..job(launch % 3) })).collect();
         let [mut one, mut five] = [1, 5].map(|threads| trainer(workload.clone(), threads));
-        one.store(0, 0, &workload.initial).unwrap();
-        five.store(0, 0, &workload.initial).unwrap();
+        one.store(0, 0, &workload.initial()).unwrap();
+        five.store(0, 0, &workload.initial()).unwrap();
         let shards = [0..1, 1..8, 8..35].into_iter().flat_map(|shard| five.evaluate(0, shard).unwrap());
         let shards: Vec<_> = shards.collect();
         assert_eq!(one.train(&orders), five.train(&orders), "{context}");
@@ -86,7 +86,7 @@ fn the_deep_presets_give_an_order_the_same_bits_whatever_came_before() {
         let workload = workload(&format!("model.preset = '{preset}'"), Shape::image(2, 9, 8), &[30, 5], 35).unwrap();
         let ready_trainer = |threads| {
             let mut trainer = trainer(workload.clone(), threads);
-            trainer.store(0, 0, &workload.initial).unwrap();
+            trainer.store(0, 0, &workload.initial()).unwrap();
             trainer
         };
         let orders =
@@ -131,8 +131,8 @@ fn a_diverged_job_adds_nothing_and_leaves_no_trace() {
         let settings = format!("model.preset = 'lenet'\n{options}");
         let workload = workload(&settings, Shape::image(1, 13, 12), &[3, 3], 1).unwrap();
         let mut trainer = trainer(workload.clone(), 1);
-        trainer.store(0, 0, &workload.initial).unwrap();
-        trainer.store(1, 0, &workload.initial.iter().map(|w| w * 1e20).collect::<Vec<_>>()).unwrap();
+        trainer.store(0, 0, &workload.initial()).unwrap();
+        trainer.store(1, 0, &workload.initial().iter().map(|w| w * 1e20).collect::<Vec<_>>()).unwrap();
         let alone = trainer.train(&[usual(&workload, job(1))]).unwrap();
         let together = trainer.train(&[Job { version: 1, ..job(0) }, job(1)].map(|job| usual(&workload, job))).unwrap();
         assert!(alone.measured[0].is_some());

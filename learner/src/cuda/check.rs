@@ -60,7 +60,7 @@ struct Corrected<'a> {
 impl Corrected<'_> {
     /// The parameters' deltas of the orders, one after another. One that diverged is all zeros.
     fn deltas(trainer: &mut dyn Trainer, orders: &[Order], workload: &Workload) -> Result<Vec<f64>> {
-        let initial = &workload.initial;
+        let initial = &workload.initial();
         let course = Corrected { initial, deltas: Mutex::new(vec![vec![0.0; initial.len()]; orders.len()]) };
         trainer.train_each(orders, &course)?;
         let deltas = course.deltas.into_inner().expect("a thread panicked");
@@ -151,18 +151,20 @@ fn eligible(workload: &Workload) -> impl Iterator<Item = u32> + Clone {
 fn trial_rate(workload: &Workload) -> Result<f64> {
     const PROBE: f64 = 1e-4;
     let mut cpu = cpu::trainer(Arc::new(workload.at_rate(PROBE)), 1);
-    cpu.store(0, 0, &workload.initial)?;
+    let initial = workload.initial();
+    cpu.store(0, 0, &initial)?;
     let client = eligible(workload).next().expect("some client is eligible");
     let delta = cpu.train(&[TRIALS[0].order(workload, client, 0)])?.sum;
-    let [size, moved] = [&workload.initial, &delta].map(|values| norm(parameters_in(values, workload)));
+    let [size, moved] = [&initial, &delta].map(|values| norm(parameters_in(values, workload)));
     Ok(if size > 0.0 && moved > 0.0 { (0.03 * PROBE * size / moved).min(0.1) } else { PROBE })
 }
 
 fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
     let workload = gpu.workload.clone();
     let mut cpu = cpu::trainer(workload.clone(), 1);
-    gpu.store(0, 0, &workload.initial)?;
-    cpu.store(0, 0, &workload.initial)?;
+    let initial = workload.initial();
+    gpu.store(0, 0, &initial)?;
+    cpu.store(0, 0, &initial)?;
     // A model that overflows on both back ends is the run's fault, which the first evaluation reports.
     let finite_loss = |&(loss, _): &(f32, u8)| if loss.is_finite() { loss.into() } else { -1.0 };
     let losses = |trainer: &mut dyn Trainer| -> Result<Vec<f64>> {
@@ -172,7 +174,7 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
 
     // A delta cannot be more exact than the weights that it is the difference of. So its error is measured against its
     // own norm plus a hundredth of theirs.
-    let norm_floor = 0.01 * norm(parameters_in(&workload.initial, &workload));
+    let norm_floor = 0.01 * norm(parameters_in(&initial, &workload));
     let mut clients = eligible(&workload).cycle();
     let mut difference = f64::INFINITY;
     for launch in 0..ATTEMPTS {
@@ -198,7 +200,7 @@ fn closest_attempt(gpu: &mut CudaTrainer, allowed: f64) -> Result<f64> {
             // A tensor may start at zero and have no true gradient, as a bias before a batch norm may. Only rounding
             // moves it then. So no tensor's floor is below its share of the whole model's.
             let share = (tensor.elements() as f64 / workload.model.trained as f64).sqrt();
-            let floor = (0.01 * norm(part(&workload.initial))).max(share * norm_floor);
+            let floor = (0.01 * norm(part(&initial))).max(share * norm_floor);
             difference = difference.max(relative(&part(&actual.sum), &part(&expected.sum), floor));
             start += tensor.elements();
         }

@@ -42,7 +42,7 @@ pub(super) fn workload_with(client: &str, sizes: &[usize]) -> Result<Workload> {
         (0..graph.len_of(role)).map(|_| rng.random_range(low..high)).collect()
     };
     // Some of the buffers and the constants are variances, so all of those are positive.
-    workload.initial = [draw(Role::Parameter, -0.5, 0.5), draw(Role::Buffer, 0.5, 1.5)].concat();
+    workload.given_weights = Some([draw(Role::Parameter, -0.5, 0.5), draw(Role::Buffer, 0.5, 1.5)].concat());
     let frozen = draw(Role::Constant, 0.5, 1.5);
     workload.model = Model::of_graph(graph, flat.iter().map(describe).collect(), frozen)?;
     Ok(workload)

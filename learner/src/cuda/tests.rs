@@ -34,7 +34,7 @@ fn sample_workloads() -> [(String, Arc<Workload>); 2] {
 /// Three rounds of federated averaging, with each round's sum checked against the CPU's.
 fn assert_rounds_match_cpu(gpu: &mut CudaTrainer, context: &str) {
     let workload = gpu.workload.clone();
-    let (mut cpu, mut weights) = (cpu::trainer(workload.clone(), 1), workload.initial.clone());
+    let (mut cpu, mut weights) = (cpu::trainer(workload.clone(), 1), workload.initial());
     for round in 1..=3u32 {
         // Odd clients are a round late.
         let job = |client: u32| Job { launch: round, version: (round - client % 2).max(1), weight: 0.3, ..job(client) };
@@ -178,14 +178,14 @@ fn a_cohort_too_large_for_memory_runs_in_slices_with_the_same_bits() {
     let results = [1 << 30, 12 << 20, 6 << 20, 3 << 19].map(|memory| {
         host.memory.set(memory);
         let mut trainer = on_host(&host, &workload);
-        trainer.store(0, 0, &workload.initial).unwrap();
+        trainer.store(0, 0, &workload.initial()).unwrap();
         (trainer.slice, trainer.train(&orders).unwrap(), trainer.evaluate(0, 3..40).unwrap())
     });
     // Somebody else takes most of the memory after the start.
     host.memory.set(1 << 30);
     let mut squeezed = on_host(&host, &workload);
     host.memory.set(3 << 20);
-    squeezed.store(0, 0, &workload.initial).unwrap();
+    squeezed.store(0, 0, &workload.initial()).unwrap();
     assert!(squeezed.train(&orders).unwrap() == results[0].1 && squeezed.slice < 11);
 
     let slices = results.each_ref().map(|result| result.0);
@@ -212,7 +212,7 @@ fn other_orders_and_grown_buffers_change_no_bit() {
     let workload = Arc::new(sample::workload_with("client.batch_size = 4", &[9, 1, 70]).unwrap());
     let train = |orders: &[Order]| {
         let mut trainer = on_host(&host, &workload);
-        trainer.store(0, 0, &workload.initial).unwrap();
+        trainer.store(0, 0, &workload.initial()).unwrap();
         trainer.train(orders).unwrap()
     };
     let orders = [(0, 2, 4), (2, 1, 70), (1, 3, 1)]
@@ -232,7 +232,7 @@ fn large_batches_run_in_smaller_slices_and_leave_the_usual_ones_their_size() {
         host.memory.set(memory);
         let mut trainer = on_host(&host, &workload);
         let usual_slice = trainer.slice;
-        trainer.store(0, 0, &workload.initial).unwrap();
+        trainer.store(0, 0, &workload.initial()).unwrap();
         let result = (trainer.train(&orders).unwrap(), trainer.evaluate(0, 0..300).unwrap());
         assert!(usual_slice >= 8 && trainer.slice == usual_slice);
         result
@@ -245,8 +245,8 @@ fn large_batches_run_in_smaller_slices_and_leave_the_usual_ones_their_size() {
 fn a_diverged_job_adds_nothing() {
     let workload = Arc::new(sample::workload().unwrap());
     let mut trainer = on_host(&Host::new(), &workload);
-    trainer.store(0, 0, &workload.initial).unwrap();
-    trainer.store(1, 0, &workload.initial.iter().map(|w| w * 1e20).collect::<Vec<_>>()).unwrap();
+    trainer.store(0, 0, &workload.initial()).unwrap();
+    trainer.store(1, 0, &workload.initial().iter().map(|w| w * 1e20).collect::<Vec<_>>()).unwrap();
     let together = trainer.train(&[Job { version: 1, ..job(0) }, job(1)].map(|job| usual(&workload, job))).unwrap();
     let alone = trainer.train(&[usual(&workload, job(1))]).unwrap();
     assert!(alone.measured[0].is_some() && together.measured == [None, alone.measured[0]] && together.sum == alone.sum);

@@ -52,7 +52,7 @@ async fn every_method_matches_its_reference() {
         let workload = load(&experiment.learner_settings);
         let moves = |file: &Path| -> Vec<f32> {
             let weights = workload.model.read_weights(&std::fs::read(file).unwrap()).unwrap();
-            weights.iter().zip(&workload.initial).map(|(after, before)| after - before).collect()
+            weights.iter().zip(&workload.initial()).map(|(after, before)| after - before).collect()
         };
         let expected: Vec<f64> =
             moves(&folder.join(format!("{case}.safetensors"))).into_iter().map(f64::from).collect();

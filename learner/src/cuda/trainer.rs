@@ -10,7 +10,7 @@ use crate::local::{Task, unweighted};
 use crate::workload::Workload;
 use fedclock_base::Result;
 use fedclock_data::Samples;
-use fedclock_protocol::{Measured, Order, SumTree};
+use fedclock_protocol::{Measured, Order, SumTree, TrainerFootprint};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -315,6 +315,10 @@ impl CudaTrainer {
 impl Trainer for CudaTrainer {
     fn device(&self) -> String {
         format!("cuda ({})", self.device.name())
+    }
+
+    fn footprint(&self) -> TrainerFootprint {
+        TrainerFootprint::Gpu
     }
 
     fn width(&self) -> usize {

@@ -52,9 +52,10 @@ impl ModelConfig {
 }
 
 impl Model {
-    pub(crate) fn initial_weights(&self, config: &ModelConfig, seed: u64, inputs: &mut Vec<Input>) -> Result<Vec<f32>> {
-        let Some(path) = &config.init else { return Ok(self.random_weights(seed)) };
-        self.flatten(&saved::read(path, inputs)?).map_err(|cause| Error::in_file(path, cause))
+    /// The weights in the file of `model.init`, if that is set.
+    pub(crate) fn saved_weights(&self, config: &ModelConfig, inputs: &mut Vec<Input>) -> Result<Option<Vec<f32>>> {
+        let Some(path) = &config.init else { return Ok(None) };
+        self.flatten(&saved::read(path, inputs)?).map(Some).map_err(|cause| Error::in_file(path, cause))
     }
 
     #[cfg(test)]
@@ -62,7 +63,7 @@ impl Model {
         self.flatten(&saved::parse(bytes)?)
     }
 
-    fn random_weights(&self, seed: u64) -> Vec<f32> {
+    pub(crate) fn random_weights(&self, seed: u64) -> Vec<f32> {
         let mut weights = Vec::with_capacity(self.parameters);
         let mut streams = BTreeMap::new();
         for (tensor, start) in self.tensors.iter().zip(&self.starts) {

@@ -52,7 +52,8 @@ impl<'a> Origin<'a> {
             Self::Twin(hook) => {
                 let dataset = dataset.expect("the samples of a built-in model are gathered");
                 let model = Model::new(&settings.model, model::Format::of(dataset))?;
-                let weights = Packed(model.initial_weights(&settings.model, settings.seed, inputs)?);
+                let saved = model.saved_weights(&settings.model, inputs)?;
+                let weights = Packed(saved.unwrap_or_else(|| model.random_weights(settings.seed)));
                 let design = match settings.model.architecture(dataset.classes) {
                     Architecture::Layers(layers) => Design::Layers(layers),
                     Architecture::Network(network) => Design::Preset(network),

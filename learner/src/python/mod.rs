@@ -32,7 +32,7 @@ use fedclock_base::{Error, Invalid, Result, digest};
 use fedclock_data::probe_positions;
 use fedclock_protocol::{
     Description, EVALUATION_BATCH, Findings, MAX_CONSTANT_BYTES, MAX_METRICS, MAX_PARAMETERS, Measured, Order, Packed,
-    Questions, SumTree, Summary, TensorInfo,
+    Questions, SumTree, Summary, TensorInfo, TrainerFootprint,
 };
 use messages::{Described, Examined, ForHook, Hooked, Outcome, Probed, Request, Summed};
 use own_data::record_files;
@@ -157,6 +157,10 @@ impl Learner {
 impl Backend for Learner {
     fn summary(&self) -> Summary {
         self.summary.clone()
+    }
+
+    fn footprint(&self) -> TrainerFootprint {
+        TrainerFootprint::Workers
     }
 
     fn describe(&self) -> Description {

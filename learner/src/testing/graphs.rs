@@ -79,7 +79,7 @@ impl GraphCase {
         let owners = Owners { ids: vec!["0".into()], train: vec![0; samples.len()], test: Vec::new() };
         let data = Dataset::of_clients(&settings.data, 1, shape, samples.clone(), samples, owners).unwrap();
         let model = Model::of_graph(stored.graph, stored.tensors, stored.frozen.0).unwrap();
-        let workload = Workload::of_model(settings, data, model, stored.weights.0, Vec::new()).unwrap();
+        let workload = Workload::of_model(settings, data, model, Some(stored.weights.0), Vec::new()).unwrap();
         let name = file.file_stem().unwrap().to_str().unwrap().into();
         Self { name, workload: Arc::new(workload), answers: stored.answers }
     }
@@ -100,7 +100,7 @@ impl GraphCase {
             }
         };
 
-        trainer.store(0, 0, &self.workload.initial).unwrap();
+        trainer.store(0, 0, &self.workload.initial()).unwrap();
         let scores = trainer.evaluate(0, 0..losses.len()).unwrap();
         let evaluated: Vec<f32> = scores.iter().map(|&(loss, _)| loss).collect();
         assert_close("the evaluation's loss", &evaluated, evaluation_losses, 0.0);

@@ -131,7 +131,7 @@ fn fixture_settings(folder: &Path) -> toml::Table {
 /// How far PyTorch moved each weight in the case in this folder.
 fn expected_delta(workload: &Workload, folder: &Path) -> Vec<f32> {
     let expected = workload.model.read_weights(&std::fs::read(folder.join("expected.safetensors")).unwrap()).unwrap();
-    expected.iter().zip(&workload.initial).map(|(after, before)| after - before).collect()
+    expected.iter().zip(&workload.initial()).map(|(after, before)| after - before).collect()
 }
 
 /// Checks each tensor to a relative 1e-4 of its largest entry, past the rounding of the `f32` weights. NaN fails.
@@ -150,7 +150,7 @@ pub(crate) fn assert_close(workload: &Workload, actual: &[f32], expected: &[f64]
 /// Trains every client, from two model versions and with different weights, and evaluates the test set. The first client
 /// also takes one planned step on all its samples.
 pub(crate) fn assert_matches_reference(workload: &Workload, trainers: &mut [Box<dyn Trainer>], context: &str) {
-    let versions = [workload.initial.clone(), workload.initial.iter().map(|w| -0.9 * w).collect()];
+    let versions = [workload.initial(), workload.initial().iter().map(|w| -0.9 * w).collect()];
     let mut orders: Vec<Order> = (0..workload.work.len() as u32)
         .map(|client| Job { launch: client, version: client % 2, weight: 1.0 / (1.0 + client as f32), ..job(client) })
         .map(|job| usual(workload, job))
@@ -192,7 +192,7 @@ fn the_reference_has_pytorchs_gradients() {
     for case in ["linear", "relu", "conv2d", "max-pool", "max-pool-overlap", "avg-pool", "dropout", "bytes"] {
         let workload = fixture(case);
         let moved = expected_delta(&workload, &fixture_folder("pytorch", case));
-        let (delta, _) = reference::train(&workload, &usual(&workload, job(0)), &workload.initial);
+        let (delta, _) = reference::train(&workload, &usual(&workload, job(0)), &workload.initial());
         assert_close(&workload, &moved, &delta, case);
     }
 }

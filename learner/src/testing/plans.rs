@@ -50,7 +50,7 @@ impl Plan {
     }
 
     pub(crate) fn assert_followed_by(&self, trainer: &mut dyn Trainer) {
-        trainer.store(0, 0, &self.workload.initial).unwrap();
+        trainer.store(0, 0, &self.workload.initial()).unwrap();
         self.assert_matches(&trainer.train(&self.orders).unwrap());
     }
 }
@@ -69,7 +69,7 @@ pub(crate) fn assert_orders_are_independent(models: usize, new_trainer: impl Fn(
     for (context, workload) in odd_workloads_with(&[9, 1, 250]).take(models) {
         let ready_trainer = || {
             let mut trainer = new_trainer(&workload);
-            trainer.store(0, 0, &workload.initial).unwrap();
+            trainer.store(0, 0, &workload.initial()).unwrap();
             trainer
         };
         let planned =

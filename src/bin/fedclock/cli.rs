@@ -45,6 +45,9 @@ pub(crate) enum Command {
     /// Train and evaluate for an aggregator
     #[command(after_help = "Example:\n  fedclock learner --connect 127.0.0.1:7070")]
     Learner(LearnerArgs),
+    /// Keep a slice of the model for an aggregator that has --shards
+    #[command(after_help = "Example:\n  fedclock shard --connect 127.0.0.1:7070")]
+    Shard(ShardArgs),
     /// Run the clock, the profiles and the sampler without training, on a stand-in for utility
     #[command(after_help = "Example:\n  fedclock replay configs/quickstart.toml --set data.clients=1000000")]
     Replay(ExperimentArgs),
@@ -105,7 +108,9 @@ pub(crate) struct RunArgs {
     pub(crate) experiment: ExperimentArgs,
     #[command(flatten)]
     pub(crate) compute: ComputeArgs,
-    /// Inside a Slurm allocation: start learners on its nodes, and go on with the run if the job is requeued
+    #[command(flatten)]
+    pub(crate) sharding: ShardingArgs,
+    /// Inside a Slurm allocation: start learners and shards on its nodes, and go on with the run if the job is requeued
     #[arg(long)]
     pub(crate) slurm: bool,
 }
@@ -127,6 +132,20 @@ pub(crate) struct ComputeArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct ShardingArgs {
+    /// Processes that each keep a slice of the model; no result depends on it. A single one is part of the aggregator
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count())]
+    pub(crate) shards: usize,
+}
+
+impl ShardingArgs {
+    /// The flag as a later command would repeat it, with a space in front.
+    pub(crate) fn as_flag(&self) -> String {
+        if self.shards > 1 { format!(" --shards {}", self.shards) } else { String::new() }
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct ResumeArgs {
     /// The run directory
     pub(crate) run: PathBuf,
@@ -138,10 +157,12 @@ pub(crate) struct ResumeArgs {
     pub(crate) set: Vec<String>,
     #[command(flatten)]
     pub(crate) compute: ComputeArgs,
-    /// Inside a Slurm allocation: start learners on its nodes
+    #[command(flatten)]
+    pub(crate) sharding: ShardingArgs,
+    /// Inside a Slurm allocation: start learners and shards on its nodes
     #[arg(long)]
     pub(crate) slurm: bool,
-    /// Start no learners, and wait for them at this PORT on loopback, or HOST:PORT
+    /// Start no learners or shards, and wait for them at this PORT on loopback, or HOST:PORT
     #[arg(long, value_name = "ADDR", conflicts_with_all = ["learners", "threads", "device", "slurm"])]
     pub(crate) listen: Option<String>,
     #[command(flatten)]
@@ -153,7 +174,7 @@ pub(crate) struct ResumeArgs {
 
 #[derive(Args)]
 pub(crate) struct TokenArgs {
-    /// A file with the secret that the aggregator and its learners share [default: $FEDCLOCK_TOKEN, or else
+    /// A file with the secret that the aggregator, its learners and its shards share [default: $FEDCLOCK_TOKEN, or else
     /// fedclock/token in your config folder, which is made if it is missing]
     #[arg(long, value_name = "FILE")]
     pub(crate) token_file: Option<PathBuf>,
@@ -189,9 +210,11 @@ pub(crate) struct CompareArgs {
 pub(crate) struct AggregatorArgs {
     #[command(flatten)]
     pub(crate) experiment: ExperimentArgs,
-    /// Where learners connect: a PORT on loopback, or HOST:PORT. The traffic is not encrypted
+    /// Where learners and shards connect: a PORT on loopback, or HOST:PORT. Links to other machines are encrypted
     #[arg(long, value_name = "ADDR", default_value = "7070")]
     pub(crate) listen: String,
+    #[command(flatten)]
+    pub(crate) sharding: ShardingArgs,
     #[command(flatten)]
     pub(crate) token: TokenArgs,
     /// Serve a dashboard while it runs
@@ -219,6 +242,25 @@ pub(crate) struct LearnerArgs {
     #[arg(long, value_name = "INDEX")]
     pub(crate) gpu: Option<usize>,
     /// Started by the aggregator, which is listening already, has chosen the device and reports this learner's errors.
+    #[arg(long, hide = true)]
+    pub(crate) local: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ShardArgs {
+    /// The aggregator: a PORT on loopback, or HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) connect: String,
+    /// Where learners connect to this shard, as HOST:PORT [default: any free port, at the address that reaches the
+    /// aggregator]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    #[command(flatten)]
+    pub(crate) token: TokenArgs,
+    /// How long to wait for an aggregator that is not listening yet, or has gone and may be resumed
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    pub(crate) patience: u32,
+    /// Started by the aggregator, which is listening already and reports the loss of this shard.
     #[arg(long, hide = true)]
     pub(crate) local: bool,
 }

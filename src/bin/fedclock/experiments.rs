@@ -1,11 +1,13 @@
 //! The commands that run experiments. Each turns its arguments into one call of the library, and shows what happens.
 
-use crate::cli::{AggregatorArgs, CompareArgs, ComputeArgs, ExperimentArgs, LearnerArgs, ResumeArgs, RunArgs, Style};
+use crate::cli::{
+    AggregatorArgs, CompareArgs, ComputeArgs, ExperimentArgs, LearnerArgs, ResumeArgs, RunArgs, ShardArgs, Style,
+};
 use crate::display::{Display, Events, Text};
 use crate::output::note;
 use crate::signals::on_signal;
 use crate::view::{self, Dashboard};
-use fedclock::internal::{LearnerCommand, Placement, quoted, run_or_resume};
+use fedclock::internal::{LearnerCommand, Placement, ShardCommand, quoted, run_or_resume};
 use fedclock::{CancellationToken, Config, Error, Event, Options, Result, Resumed, Run, Stop, Study};
 use std::path::Path;
 use std::time::Duration;
@@ -14,12 +16,14 @@ pub(crate) fn run(args: &RunArgs, style: Style) -> Result<()> {
     let config = args.experiment.config.load()?;
     let mut watcher = Watcher::new(style, args.compute.web)?;
     let options = with_compute(watcher.options(args.experiment.out.as_deref()), &args.compute);
+    let options = options.shards(args.sharding.shards);
+    let flags = args.sharding.as_flag();
     if args.slurm {
         let result = run_or_resume(&config, options.placement(on_slurm(style, &[])));
-        watcher.end_resume(result, " --slurm")
+        watcher.end_resume(result, &format!(" --slurm{flags}"))
     } else {
         let result = fedclock::run(&config, options.placement(on_this_machine(style)));
-        watcher.end_run(result.map(drop), "")
+        watcher.end_run(result.map(drop), &flags)
     }
 }
 
@@ -27,8 +31,9 @@ pub(crate) fn aggregator(args: &AggregatorArgs, style: Style) -> Result<()> {
     let config = args.experiment.config.load()?;
     let mut watcher = Watcher::new(style, args.web)?;
     let placement = Placement::Elsewhere { address: args.listen.clone(), token_file: args.token.token_file.clone() };
-    let result = fedclock::run(&config, watcher.options(args.experiment.out.as_deref()).placement(placement));
-    watcher.end_run(result.map(drop), &format!(" --listen {}", args.listen))
+    let options = watcher.options(args.experiment.out.as_deref()).shards(args.sharding.shards);
+    let result = fedclock::run(&config, options.placement(placement));
+    watcher.end_run(result.map(drop), &format!(" --listen {}{}", args.listen, args.sharding.as_flag()))
 }
 
 pub(crate) fn resume(args: &ResumeArgs, style: Style) -> Result<()> {
@@ -46,12 +51,13 @@ pub(crate) fn resume(args: &ResumeArgs, style: Style) -> Result<()> {
         None => (on_this_machine(style), String::new()),
     };
     let mut watcher = Watcher::new(style, args.compute.web)?;
-    let mut options = with_compute(watcher.options(None), &args.compute).placement(placement);
+    let mut options =
+        with_compute(watcher.options(None), &args.compute).shards(args.sharding.shards).placement(placement);
     if args.accept_changes {
         options = options.accept_changes();
     }
     let result = fedclock::resume(&args.run, &config, options);
-    watcher.end_resume(result, &flags)
+    watcher.end_resume(result, &(flags + &args.sharding.as_flag()))
 }
 
 pub(crate) fn replay(args: &ExperimentArgs, style: Style) -> Result<()> {
@@ -97,6 +103,17 @@ pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
         is_local: args.local,
     };
     learner.serve()
+}
+
+pub(crate) fn shard(args: &ShardArgs) -> Result<()> {
+    let shard = ShardCommand {
+        address: args.connect.clone(),
+        listen: args.listen.clone(),
+        token_file: args.token.token_file.clone(),
+        patience: Duration::from_secs(args.patience.into()),
+        is_local: args.local,
+    };
+    shard.serve()
 }
 
 fn on_this_machine(style: Style) -> Placement {

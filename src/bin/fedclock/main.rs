@@ -35,8 +35,13 @@ fn main() -> ExitCode {
     let repeats = if matches!(cli.command, Command::League(_)) { Repeats::Dropped } else { Repeats::Shown };
     logging::start(cli.style, repeats);
     let Err(error) = execute(&cli) else { return ExitCode::SUCCESS };
-    // A learner that a run started has sent its error to that run, which reports it once.
-    let is_reported = matches!(&cli.command, Command::Learner(args) if args.local);
+    // A learner that a run started has sent its error to that run, which reports it once. The run also reports the
+    // loss of a shard, but only the shard knows of bad input.
+    let is_reported = match &cli.command {
+        Command::Learner(args) => args.local,
+        Command::Shard(args) => args.local && matches!(error, Error::Run(_)),
+        _ => false,
+    };
     if cli.style.events {
         events::error(&error);
     } else if !is_reported {
@@ -55,6 +60,7 @@ fn execute(cli: &Cli) -> Result<()> {
         Command::Init(args) => init::execute(args),
         Command::Aggregator(args) => experiments::aggregator(args, cli.style),
         Command::Learner(args) => experiments::learner(args),
+        Command::Shard(args) => experiments::shard(args),
         Command::Compare(args) => experiments::compare(args, cli.style),
         Command::League(args) => league::execute(args, cli.style),
         Command::Plot(args) => plot::execute(args),

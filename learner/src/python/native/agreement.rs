@@ -154,7 +154,7 @@ fn trainer_for(data: &Dataset, batch: &Samples, model: &Model, weights: &[f32]) 
     trial.classes = data.classes;
     trial.is_text = data.is_text;
     trial.scaling.clone_from(&data.scaling);
-    let workload = Workload::of_model(settings, trial, model.clone(), weights.to_vec(), Vec::new())?;
+    let workload = Workload::of_model(settings, trial, model.clone(), Some(weights.to_vec()), Vec::new())?;
     let mut trainer = cpu::trainer(Arc::new(workload), 1);
     trainer.store(0, 0, weights)?;
     Ok(trainer)

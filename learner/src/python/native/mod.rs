@@ -73,7 +73,8 @@ impl Learner {
         let mut model = model.map_err(|error| Error::Input(error.to_string()))?;
         model.constants.clone_from(&described.constants);
         let initial = described.weights.to_vec();
-        let mut workload = Workload::of_model(settings.clone(), dataset, model, initial, described.inputs.clone())?;
+        let mut workload =
+            Workload::of_model(settings.clone(), dataset, model, Some(initial), described.inputs.clone())?;
         workload.digest = digest;
         workload.is_language_model = described.is_language_model;
         workload.traced_by = Some(version);

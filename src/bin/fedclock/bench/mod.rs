@@ -30,6 +30,9 @@ pub(crate) struct Args {
     /// The numbers of learners [default: 1, 2, 4 and so on, up to the cores or GPUs]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count())]
     learners: Vec<usize>,
+    /// The numbers of shards. A single one is part of the aggregator
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1", value_parser = count())]
+    shards: Vec<usize>,
     /// How often to run each case
     #[arg(long, value_name = "N", default_value = "3", value_parser = count())]
     trials: usize,
@@ -149,7 +152,7 @@ pub(crate) fn execute(args: &Args) -> Result<()> {
     print(format_args!("Medians and ranges of {trials} on {device}; files in {}", dir.display()))
 }
 
-/// Every combination of workload, mode and learners. By default the learners double from 1 up to `most_learners`.
+/// Every combination of workload, mode, learners and shards. By default the learners double from 1 up to `most_learners`.
 fn cases(args: &Args, most_learners: usize) -> Vec<Measured> {
     let mut counts = args.learners.clone();
     if counts.is_empty() {
@@ -160,7 +163,9 @@ fn cases(args: &Args, most_learners: usize) -> Vec<Measured> {
     for &workload in &args.workloads {
         for &mode in &args.modes {
             for &learners in &counts {
-                cases.push(Measured { case: Case { workload, mode, learners }, trials: Vec::new() });
+                for &shards in &args.shards {
+                    cases.push(Measured { case: Case { workload, mode, learners, shards }, trials: Vec::new() });
+                }
             }
         }
     }

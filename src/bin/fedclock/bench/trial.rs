@@ -51,6 +51,7 @@ pub(super) struct Case {
     pub(super) workload: Workload,
     pub(super) mode: Mode,
     pub(super) learners: usize,
+    pub(super) shards: usize,
 }
 
 /// What all trials share.
@@ -77,6 +78,7 @@ pub(super) struct Trial {
     pub(super) push_p95_s: f64,
     pub(super) pull_p95_s: f64,
     pub(super) wire_bytes: f64,
+    shards: usize,
     #[serde(skip)]
     pub(super) device: String,
 }
@@ -118,7 +120,9 @@ pub(super) fn scratch() -> Result<TempDir> {
 
 impl Case {
     pub(super) fn label(&self) -> String {
-        format!("{}, {}, {}", spelling(self.workload), spelling(self.mode), plural(self.learners as u64, "learner"))
+        let learners = plural(self.learners as u64, "learner");
+        let shards = if self.shards > 1 { format!(", {} shards", self.shards) } else { String::new() };
+        format!("{}, {}, {learners}{shards}", spelling(self.workload), spelling(self.mode))
     }
 
     fn config(&self, data: &Path) -> Config {
@@ -142,6 +146,7 @@ impl Case {
         let options = Options::new()
             .out(folder.path())
             .learners(self.learners)
+            .shards(self.shards)
             .device(setup.device)
             .placement(Placement::Processes { verbose: 0 })
             .cancel_on(enough.clone())
@@ -176,6 +181,7 @@ impl Case {
             push_p95_s: observed.percentile(95, |round| round.traffic.pushes_s.clone()),
             pull_p95_s: observed.percentile(95, |round| round.traffic.pulls_s.clone()),
             wire_bytes: observed.percentile(50, bytes),
+            shards: self.shards,
             device: observed.device,
         }
     }
