@@ -78,7 +78,7 @@ impl Shards {
     fn ask_all(&mut self, route: &Route, request: impl Fn(usize) -> SliceRequest) -> Result<Vec<SliceReply>, Failure> {
         if self.route != *route {
             self.route = route.clone();
-            self.lines = route.addresses.iter().map(|&address| Line::to(address, self.aggregator)).collect();
+            self.lines = route.addresses.iter().map(|&address| Line::to(address.0, self.aggregator)).collect();
         }
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,

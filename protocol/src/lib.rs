@@ -30,7 +30,7 @@ pub use {
     footprint::{Footprint, TrainerFootprint},
     link::{Door, Guest, Link, Parting, Role, Stream, join, keep_serving},
     parcel::{Message, Parcel, Tensor},
-    sharding::{Block, Route, SingleUpdate, SliceReply, SliceRequest, slice_of},
+    sharding::{Block, Route, ShardAddress, SingleUpdate, SliceReply, SliceRequest, slice_of},
     staged::{Broadcast, ClientState, Delivered, Delivery, StagedOrder, keep_freed_memory},
 };
 

@@ -2,7 +2,7 @@
 
 use crate::{Message, Packed, Tensor};
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
+use std::net::{AddrParseError, SocketAddr};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,14 +12,35 @@ pub fn slice_of(len: usize, shard: usize, shards: usize) -> Range<usize> {
     boundary(shard)..boundary(shard + 1)
 }
 
+/// Where a shard listens. An unspecified host stands for the aggregator's.
+///
+/// It travels as text, because serde cannot read its own compact form of an address back from a tagged message.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ShardAddress(pub SocketAddr);
+
+impl From<ShardAddress> for String {
+    fn from(address: ShardAddress) -> Self {
+        address.0.to_string()
+    }
+}
+
+impl TryFrom<String> for ShardAddress {
+    type Error = AddrParseError;
+
+    fn try_from(text: String) -> Result<Self, AddrParseError> {
+        text.parse().map(Self)
+    }
+}
+
 /// How learners reach the shards.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     /// A random number that is drawn whenever the shards are given their slices. A shard ignores requests with any
     /// other, so a learner that was frozen for a while cannot disturb it.
     pub epoch: u64,
-    /// In the order of the slices. An unspecified host stands for the aggregator's.
-    pub addresses: Vec<SocketAddr>,
+    /// In the order of the slices.
+    pub addresses: Vec<ShardAddress>,
 }
 
 /// One aligned block of the orders whose updates are added up in one [`crate::SumTree`].

@@ -21,8 +21,8 @@ fn a_run_says_what_it_needs_and_which_setting_lowers_that() {
     let sandbox = Sandbox::new();
     let (code, log) = with_gib(&sandbox, "1", &format!("{HUGE} --out a"));
     assert!(code == Some(2) && log.matches("not enough memory").count() == 1, "{log}");
-    // Yogi has two moments for each of the 1,400,000 × 71 + 10 parameters.
-    assert!(log.contains("758 MiB for the server optimiser") && log.contains("lower --threads"), "{log}");
+    // The aggregator and the learner each hold a version, of 1,400,000 × 71 + 10 parameters.
+    assert!(log.contains("758 MiB for versions of the model") && log.contains("lower --threads"), "{log}");
     assert!(!sandbox.path("a").exists());
 
     let (code, log) = with_gib(&sandbox, "plenty", "--out a");

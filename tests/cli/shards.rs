@@ -103,6 +103,17 @@ fn shards_that_are_started_by_hand_need_an_aggregator_that_wants_them() {
     sandbox.assert_same_bytes("whole", "a");
 }
 
+#[test]
+fn bench_has_shards_as_an_axis() {
+    let sandbox = Sandbox::new();
+    let case = "--workloads mlp --modes sync --learners 1 --trials 1 --rounds 1 --seconds 0";
+    assert!(sandbox.ok(&format!("bench {case} --shards 1,2 --out b")).contains("mlp, sync, 1 learner, 2 shards"));
+    assert_eq!(sandbox.column("b/trials.csv", "shards"), [1.0, 2.0]);
+    // Either way, one model of 199,210 floats goes down and one sum comes up.
+    let bytes = sandbox.column("b/trials.csv", "wire_bytes");
+    assert!(bytes.iter().all(|bytes| (0.0..20_000.0).contains(&(bytes - 8.0 * 199_210.0))), "{bytes:?}");
+}
+
 #[cfg(unix)]
 mod signals {
     use super::*;

@@ -34,7 +34,7 @@ impl Sandbox {
         // This processor may round differently from the one that wrote the fixture.
         let log = self.log(&format!("resume {fixture}/run --set stop.wall_s=1e9 --accept-changes {sets}"));
         assert!(log.contains("from round 5") && !log.contains("has changed"), "{log}");
-        assert!(log.contains("the build was") || fixture.starts_with("checkpoint-v2"), "{log}");
+        assert!(log.contains("the build was") || !fixture.starts_with("checkpoint-v1"), "{log}");
         let [resumed, whole] = ["run", "whole"].map(|run| format!("{fixture}/{run}"));
         let schedule = |run: &str| {
             let mut rows = self.table(&format!("{run}/participation.csv"));
@@ -55,6 +55,7 @@ fn stored_checkpoints_with_work_in_flight_with_states_and_under_async_go_on() {
     sandbox.assert_fixture_goes_on("checkpoint-v1-async", "");
     sandbox.assert_fixture_goes_on("checkpoint-v2", "");
     sandbox.assert_fixture_goes_on("checkpoint-v2-state", "");
+    sandbox.assert_fixture_goes_on("checkpoint-v3", "--rounds 8 --shards 2");
 }
 
 #[test]

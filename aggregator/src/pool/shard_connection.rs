@@ -2,10 +2,9 @@
 
 use crate::shard::{FromShard, ToShard};
 use fedclock_base::Room;
-use fedclock_protocol::{Guest, LARGEST_FRAME_BYTES, Link, Parcel, Receiver, SILENCE, Stream};
+use fedclock_protocol::{Guest, LARGEST_FRAME_BYTES, Link, Parcel, Receiver, SILENCE, ShardAddress, Stream};
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::oneshot;
 
@@ -19,7 +18,7 @@ pub(super) struct Shard {
     pub(super) name: String,
     pub(super) slot: Option<usize>,
     /// Where learners reach it.
-    pub(super) address: SocketAddr,
+    pub(super) address: ShardAddress,
     pub(super) room: Room,
     outbox: UnboundedSender<(Parcel, oneshot::Sender<FromShard>)>,
 }
@@ -38,6 +37,7 @@ pub(super) enum ShardEvent {
     Joined(Shard),
     Lost {
         id: u64,
+        name: String,
         cause: String,
     },
     /// The last process of this command has ended in this way, and is not started again.
@@ -49,9 +49,10 @@ pub(super) enum ShardEvent {
 
 /// `is_public` says whether the aggregator listens for other machines.
 pub(super) async fn serve(guest: Guest, id: u64, is_public: bool, events: UnboundedSender<ShardEvent>) {
+    let name = guest.name();
     let Err(cause) = converse(guest, id, is_public, &events).await;
     // Sending an event fails only once the pool has gone, and this task goes with it.
-    let _ = events.send(ShardEvent::Lost { id, cause: cause.to_string() });
+    let _ = events.send(ShardEvent::Lost { id, name, cause: cause.to_string() });
 }
 
 async fn converse(

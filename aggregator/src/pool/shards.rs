@@ -190,13 +190,13 @@ impl Shards {
     fn handle(&mut self, event: ShardEvent) {
         match event {
             ShardEvent::Joined(shard) => {
-                tracing::info!("the {} listens on {}", shard.name, shard.address);
+                tracing::info!("the {} listens on {}", shard.name, shard.address.0);
                 if self.joined.len() >= self.count {
                     tracing::warn!("the run has its {} shards, so the {} stands by", self.count, shard.name);
                 }
                 self.joined.push(shard);
             }
-            ShardEvent::Lost { id, cause } => self.lose(id, &cause),
+            ShardEvent::Lost { id, name, cause } => self.lose(id, &name, &cause),
             ShardEvent::Exited { command, ending } => {
                 self.processes.forget(command);
                 self.hope = Hope::Nobody;
@@ -205,11 +205,11 @@ impl Shards {
         }
     }
 
-    fn lose(&mut self, id: u64, cause: &str) {
-        let Some(position) = self.joined.iter().position(|shard| shard.id == id) else { return };
-        let Shard { name, slot, .. } = self.joined.remove(position);
+    fn lose(&mut self, id: u64, name: &str, cause: &str) {
         let loss = format!("lost the {name}: {cause}");
         tracing::warn!("{loss}");
+        let Some(position) = self.joined.iter().position(|shard| shard.id == id) else { return };
+        let Shard { slot, .. } = self.joined.remove(position);
         if position < self.count && matches!(self.standing, Standing::Assigned(_)) {
             self.standing = Standing::Broken(Error::Run(loss));
         }

@@ -5,9 +5,8 @@ use crate::optimizer::ServerConfig;
 use crate::rules::ClientUpdate;
 use crate::slice::{Held, Step};
 use fedclock_base::Room;
-use fedclock_protocol::{Message, Packed, Tensor, TensorInfo};
+use fedclock_protocol::{Message, Packed, ShardAddress, Tensor, TensorInfo};
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -93,9 +92,8 @@ pub(crate) enum Verdict {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum FromShard {
-    /// In `address`, an unspecified host stands for the aggregator's.
     Listening {
-        address: SocketAddr,
+        address: ShardAddress,
         room: Room,
     },
     Done,
@@ -124,5 +122,42 @@ impl Message for FromShard {
             Self::Values { values } => vec![Tensor::Shared(values)],
             _ => Vec::new(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::optimizer::Part;
+    use crate::privacy::RoundNoise;
+    use fedclock_protocol::{Block, Route, ToLearner, encode};
+
+    fn assert_survives(message: &impl Message) {
+        fn read_as<M: Message>(_: &M, bytes: &[u8]) -> M {
+            rmp_serde::from_slice(bytes).unwrap()
+        }
+        let frame = encode(message);
+        assert_eq!(encode(&read_as(message, &frame.bytes()[4..])).bytes(), frame.bytes());
+    }
+
+    #[test]
+    fn messages_with_addresses_configs_and_enums_survive_the_trip() {
+        let address = ShardAddress("[::1]:7071".parse().unwrap());
+        assert_survives(&FromShard::Listening { address, room: Room::default() });
+        assert_survives(&FromShard::Closed { verdict: Verdict::ModelNotFinite });
+        let server = toml::from_str("optimizer = 'yogi-oort'\naggregate = 'median'").unwrap();
+        let duties =
+            Duties { server, round: Default::default(), momentum: 0.5, tensors: vec![], local_tensors: vec![] };
+        assert_survives(&ToShard::Assign { epoch: u64::MAX, range: 3..7, duties: duties.into() });
+        assert_survives(&ToShard::Get { held: Held::Version(4) });
+        assert_survives(&ToShard::Get { held: Held::Moments });
+        let noise = Some(RoundNoise { seed: u64::MAX, round: 2, deviation: 0.1 });
+        let step = Step { version: 2, oldest: 1, divisor: 3.0, parts: vec![Part { weight: 1.0, staleness: 0 }], noise };
+        assert_survives(&ToShard::Close(Closing { last_tree: 5, step: Some(step), updates: Vec::new() }));
+        assert_survives(&ToLearner::Push {
+            route: Route { epoch: 1, addresses: vec![address] },
+            block: Block { tree: 1, len: 4, orders: 2..4 },
+            training: ToLearner::TrainOrders { orders: Vec::new() }.into(),
+        });
     }
 }

@@ -10,7 +10,8 @@ pub(crate) use messages::{Closing, Duties, FromShard, Pushed, ToShard, Verdict};
 
 use fedclock_base::{Error, Result, Room};
 use fedclock_protocol::{
-    Door, HEARTBEAT, LARGEST_FRAME_BYTES, Link, Parcel, Parting, Receiver, Role, Sender, Stream, Token, keep_serving,
+    Door, HEARTBEAT, LARGEST_FRAME_BYTES, Link, Parcel, Parting, Receiver, Role, Sender, ShardAddress, Stream, Token,
+    keep_serving,
 };
 use holding::{Holding, unfitting_request};
 use std::convert::Infallible;
@@ -61,7 +62,7 @@ async fn work_for(link: Link, token: &Token, options: &ShardOptions) -> Result<(
 }
 
 /// A listener for learners, and the address to tell them. The aggregator reaches this shard at `own_host`.
-async fn listen(options: &ShardOptions, own_host: IpAddr, is_public: bool) -> Result<(TcpListener, SocketAddr)> {
+async fn listen(options: &ShardOptions, own_host: IpAddr, is_public: bool) -> Result<(TcpListener, ShardAddress)> {
     let everywhere: IpAddr =
         if own_host.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     // Learners on other machines cannot use a loopback address. They find this shard where they find the aggregator.
@@ -73,7 +74,7 @@ async fn listen(options: &ShardOptions, own_host: IpAddr, is_public: bool) -> Re
     if address.ip().is_unspecified() {
         address.set_ip(host);
     }
-    Ok((listener, address))
+    Ok((listener, ShardAddress(address)))
 }
 
 /// It is `None` once the run is over.
