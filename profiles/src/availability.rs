@@ -60,19 +60,58 @@ impl Availability {
     }
 
     pub fn at(&self, client: ClientId, time: VirtualTime) -> Presence {
+        let cycle = self.cycle(client);
+        cycle.presence(time, cycle.edges_passed(time))
+    }
+
+    /// [`Self::at`] for each of `clients`, and quicker in a fleet that is too large for the processor's cache.
+    #[doc(hidden)]
+    pub fn at_each(&self, clients: &[ClientId], time: VirtualTime) -> Vec<Presence> {
+        let mut presences = Vec::with_capacity(clients.len());
+        // The reads of a short loop wait for memory together. With the arithmetic between them they would wait in turn.
+        for batch in clients.chunks(BATCH) {
+            let cycles: Vec<Cycle> = batch.iter().map(|&client| self.cycle(client)).collect();
+            let searched: Vec<usize> = cycles.iter().map(|cycle| cycle.edges_passed(time)).collect();
+            presences.extend(cycles.iter().zip(searched).map(|(cycle, passed)| cycle.presence(time, passed)));
+        }
+        presences
+    }
+
+    fn cycle(&self, client: ClientId) -> Cycle<'_> {
         let (period, first, last) = self.devices[client.index() % self.devices.len()];
-        let edges = &self.edges[first as usize..last as usize];
+        Cycle { period, edges: &self.edges[first as usize..last as usize] }
+    }
+}
+
+/// How many clients are looked up together.
+const BATCH: usize = 256;
+
+/// One device's period and its edges, in microseconds.
+struct Cycle<'a> {
+    period: u64,
+    edges: &'a [u64],
+}
+
+impl Cycle<'_> {
+    /// How many edges of the period that `time` is in lie at or before it.
+    fn edges_passed(&self, time: VirtualTime) -> usize {
+        let phase = time.micros() % self.period;
+        self.edges.partition_point(|&edge| edge <= phase)
+    }
+
+    /// `passed` is what [`Self::edges_passed`] gives for `time`.
+    fn presence(&self, time: VirtualTime, passed: usize) -> Presence {
+        let Self { period, edges } = *self;
         if edges.is_empty() || edges == [0, period] {
             return Presence { online: !edges.is_empty(), until: VirtualTime::NEVER };
         }
-        let phase = time.micros() % period;
-        let passed = edges.partition_point(|&edge| edge <= phase);
         let next = match edges.get(passed) {
             None => period + edges[0],
             // The last interval runs on into the first one of the next period.
             Some(&edge) if edge == period && edges[0] == 0 => period + edges[1],
             Some(&edge) => edge,
         };
+        let phase = time.micros() % period;
         Presence { online: passed % 2 == 1, until: time + VirtualTime::from_micros(next - phase) }
     }
 }

@@ -200,7 +200,7 @@ impl SamplerConfig {
     /// For the `python` policy, which needs [`Self::start`].
     pub fn build(&self, clients: &[Client]) -> Box<dyn Sampler> {
         match self.policy {
-            Policy::Random => Box::new(random::Random),
+            Policy::Random => Box::new(random::Random::new(clients)),
             Policy::Oort => Box::new(oort::Oort::new(self.oort.clone(), clients)),
             Policy::PowerOfChoice => {
                 Box::new(power_of_choice::PowerOfChoice::new(self.power_of_choice.clone(), clients))

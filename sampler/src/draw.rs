@@ -5,23 +5,29 @@ use rand::RngExt;
 use rand_distr::Exp1;
 
 pub(crate) fn uniform(clients: &[ClientId], count: usize, rng: &mut Rng) -> Vec<ClientId> {
-    rand::seq::index::sample(rng, clients.len(), count.min(clients.len())).iter().map(|i| clients[i]).collect()
+    places(clients.len(), count, rng).map(|place| clients[place]).collect()
+}
+
+/// The places that [`uniform`] takes from a list of `len` clients.
+pub(crate) fn places(len: usize, count: usize, rng: &mut Rng) -> impl Iterator<Item = usize> + use<> {
+    rand::seq::index::sample(rng, len, count.min(len)).into_iter()
 }
 
 /// Draws in proportion to weight. Clients of weight zero come last, uniformly.
 ///
 /// Each client waits an exponential time with its weight as the rate, and the first `count` to finish are drawn. That
 /// needs no probabilities that sum to 1.
-pub(crate) fn weighted(clients: &[(f64, ClientId)], count: usize, rng: &mut Rng) -> Vec<ClientId> {
-    let mut race: Vec<(f64, ClientId)> = clients
-        .iter()
-        .map(|&(weight, client)| {
-            let wait: f64 = rng.sample(Exp1);
-            (if weight > 0.0 { weight / wait } else { -wait }, client)
-        })
-        .collect();
-    keep_best(&mut race, count);
-    race.into_iter().map(|(_, client)| client).collect()
+pub(crate) fn weighted(
+    clients: impl IntoIterator<Item = (f64, ClientId)>,
+    count: usize,
+    rng: &mut Rng,
+) -> Vec<ClientId> {
+    let mut race = Best::new(count);
+    for (weight, client) in clients {
+        let wait: f64 = rng.sample(Exp1);
+        race.offer(if weight > 0.0 { weight / wait } else { -wait }, client);
+    }
+    race.into_vec().into_iter().map(|(_, client)| client).collect()
 }
 
 /// Keeps the `count` highest scores, best first. Ties go to the earlier client.
@@ -34,22 +40,22 @@ pub(crate) fn keep_best(scored: &mut Vec<(f64, ClientId)>, count: usize) {
     scored.sort_unstable_by(order);
 }
 
-/// The highest few of a stream of scores, offered in client order, without storing the stream.
+/// The highest few of a stream of scores, without storing the stream. Ties go to the earlier client.
 pub(crate) struct Best {
     count: usize,
-    /// No score at or under this can be among the best any more.
+    /// No score under this can be among the best any more.
     bar: f64,
     kept: Vec<(f64, ClientId)>,
 }
 
 impl Best {
     pub(crate) fn new(count: usize) -> Self {
-        Self { count, bar: if count == 0 { f64::INFINITY } else { f64::NEG_INFINITY }, kept: Vec::new() }
+        Self { count, bar: f64::NEG_INFINITY, kept: Vec::new() }
     }
 
     #[inline]
     pub(crate) fn offer(&mut self, score: f64, client: ClientId) {
-        if score > self.bar {
+        if score >= self.bar && self.count > 0 {
             self.kept.push((score, client));
             if self.kept.len() / 2 >= self.count {
                 keep_best(&mut self.kept, self.count);
@@ -74,7 +80,7 @@ mod tests {
         let clients: Vec<_> = weights.iter().copied().zip((0..).map(ClientId)).collect();
         let mut rng = stream(1, Purpose::Sampling, [0, 0]);
         let mut shares = vec![0.0; weights.len()];
-        for client in (0..20_000).flat_map(|_| weighted(&clients, count, &mut rng)) {
+        for client in (0..20_000).flat_map(|_| weighted(clients.iter().copied(), count, &mut rng)) {
             shares[client.index()] += 1.0 / 20_000.0;
         }
         shares

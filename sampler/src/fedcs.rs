@@ -1,7 +1,8 @@
 //! FedCS: as many clients out of a random pool as fit a deadline.
 
 use crate::client::eligible_durations;
-use crate::{Client, ClientId, Request, Rng, Sampler, VirtualTime, draw};
+use crate::index::Watch;
+use crate::{Client, ClientId, Request, Rng, Sampler, VirtualTime};
 use fedclock_base::{Invalid, check};
 use serde::{Deserialize, Serialize};
 
@@ -25,24 +26,42 @@ pub(crate) struct FedCs {
     deadline: VirtualTime,
     durations: Vec<VirtualTime>,
     are_durations_estimates: bool,
+    watch: Watch,
 }
 
 impl FedCs {
     pub(crate) fn new(config: &FedCsConfig, clients: &[Client]) -> Self {
+        let mut fedcs = Self {
+            config: config.clone(),
+            deadline: VirtualTime::NEVER,
+            durations: Vec::new(),
+            are_durations_estimates: false,
+            watch: Watch::new(clients.len()),
+        };
+        fedcs.set_durations(clients);
+        fedcs
+    }
+
+    fn set_durations(&mut self, clients: &[Client]) {
         let mut eligible = eligible_durations(clients);
         let middle = eligible.len() / 2;
-        let deadline = config.deadline_s.map_or(*eligible.select_nth_unstable(middle).1, VirtualTime::from_seconds);
+        let median = *eligible.select_nth_unstable(middle).1;
+        let deadline = self.config.deadline_s.map_or(median, VirtualTime::from_seconds);
         // A client that was never tried may fit. Otherwise a median past the deadline would shut them all out for good.
         let hoped_for =
             |client: &Client| if client.is_unheard() { client.duration.min(deadline) } else { client.duration };
-        let durations = clients.iter().map(hoped_for).collect();
-        Self { config: config.clone(), deadline, durations, are_durations_estimates: false }
+        self.durations = clients.iter().map(hoped_for).collect();
+        self.deadline = deadline;
     }
 }
 
 impl Sampler for FedCs {
+    fn follows_changes(&self) -> bool {
+        true
+    }
+
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
-        let mut pool = draw::uniform(request.available, self.config.pool.unwrap_or(2 * request.count), rng);
+        let mut pool = self.watch.draw(request, self.config.pool.unwrap_or(2 * request.count), rng);
         // Ties go to the earlier client. But all unheard clients share one estimate, so those stay as they were drawn.
         if !self.are_durations_estimates {
             pool.sort_unstable();
@@ -55,6 +74,7 @@ impl Sampler for FedCs {
     }
 
     fn revise(&mut self, clients: &[Client]) {
-        *self = Self { are_durations_estimates: true, ..Self::new(&self.config, clients) };
+        self.set_durations(clients);
+        self.are_durations_estimates = true;
     }
 }

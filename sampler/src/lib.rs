@@ -12,6 +12,7 @@ mod request;
 // What the policies share.
 mod draw;
 mod exploration;
+mod index;
 mod state;
 
 // One module for each policy.
@@ -32,6 +33,8 @@ pub use client::Client;
 pub use config::SamplerConfig;
 pub use fedclock_base::{ClientId, Error, Phases, Result, Rng, VirtualTime};
 pub use feedback::{Feedback, Outcome};
+#[doc(hidden)]
+pub use index::Tournament;
 pub use plan::{Assignment, Plan};
 pub use request::Request;
 
@@ -83,6 +86,13 @@ pub trait Sampler {
     /// The files that it is made of, for the run's record of its inputs.
     fn inputs(&self) -> &[fedclock_base::Input] {
         &[]
+    }
+
+    /// Whether it keeps its own record of who is available. The engine's requests then name the changes since its last
+    /// plan, and leave [`Request::available`] empty. Only the built-in policies can read those changes.
+    #[doc(hidden)]
+    fn follows_changes(&self) -> bool {
+        false
     }
 
     /// Why the last call went wrong, if it did. It is asked after every call, and an error stops the run.

@@ -1,6 +1,7 @@
 //! Pisces: take the clients with the most loss, marked down for how stale their updates have been.
 
-use crate::{Client, ClientId, Feedback, Outcome, Request, Result, Rng, Sampler, draw, exploration, state};
+use crate::index::{ClientSet, Ranking, Watch};
+use crate::{Client, ClientId, Feedback, Outcome, Request, Result, Rng, Sampler, exploration, state};
 use fedclock_base::{Invalid, Unused, check};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -43,31 +44,52 @@ pub(crate) struct Pisces {
     scores: Vec<Option<f64>>,
     /// Each explored client's data size × RMS loss, and its latest stalenesses.
     heard: BTreeMap<ClientId, (f64, VecDeque<u32>)>,
+    watch: Watch,
+    /// The available clients that have a score.
+    scored: Ranking,
+    /// The available clients that have none.
+    unexplored: ClientSet,
 }
 
 impl Pisces {
     pub(crate) fn new(config: PiscesConfig, clients: &[Client]) -> Self {
-        Self { config, clients: clients.to_vec(), scores: vec![None; clients.len()], heard: BTreeMap::new() }
+        Self {
+            config,
+            clients: clients.to_vec(),
+            scores: vec![None; clients.len()],
+            heard: BTreeMap::new(),
+            watch: Watch::new(clients.len()),
+            scored: Ranking::new(clients.iter().map(|_| None)),
+            unexplored: ClientSet::new(clients.len()),
+        }
+    }
+
+    /// Files `client` anew, after its availability or its score has changed.
+    fn refile(&mut self, client: ClientId) {
+        let is_available = self.watch.available().contains(client);
+        let score = self.scores[client.index()];
+        self.scored.set(client, score.filter(|_| is_available));
+        self.unexplored.set(client, is_available && score.is_none());
     }
 }
 
 impl Sampler for Pisces {
+    fn follows_changes(&self) -> bool {
+        true
+    }
+
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
         let PiscesConfig { exploration, exploration_decay, exploration_min } = self.config;
         let decay_so_far = libm::pow(exploration_decay, (request.round - 1).into());
         let share = exploration::decayed(exploration, decay_so_far, exploration_min);
-        let (mut scored, mut unexplored) = (Vec::new(), Vec::new());
-        for &client in request.available {
-            match self.scores[client.index()] {
-                Some(score) => scored.push((score, client)),
-                None => unexplored.push(client),
-            }
+        for client in self.watch.catch_up(request) {
+            self.refile(client);
         }
         // Each side makes up for what the other lacks.
-        let explore = (0..request.count).filter(|_| rng.random_bool(share)).count().min(unexplored.len());
-        draw::keep_best(&mut scored, request.count - explore);
-        let explored = draw::uniform(&unexplored, request.count - scored.len(), rng);
-        scored.into_iter().map(|(_, client)| client).chain(explored).collect()
+        let explore = (0..request.count).filter(|_| rng.random_bool(share)).count().min(self.unexplored.len());
+        let mut picked = self.scored.best(request.count - explore);
+        picked.extend(self.unexplored.draw(request.count - picked.len(), rng));
+        picked
     }
 
     fn observe(&mut self, _: u32, feedback: &[Feedback]) {
@@ -84,6 +106,7 @@ impl Sampler for Pisces {
             stalenesses.truncate(MEMORY);
             let mean = stalenesses.iter().map(|&s| f64::from(s)).sum::<f64>() / stalenesses.len() as f64;
             self.scores[client.index()] = Some(*quality / (1.0 + mean).sqrt());
+            self.refile(client);
         }
     }
 
@@ -93,6 +116,9 @@ impl Sampler for Pisces {
 
     fn restore(&mut self, bytes: &[u8]) -> Result<()> {
         (self.scores, self.heard) = state::unpack(bytes)?;
+        for client in self.watch.available().to_vec() {
+            self.refile(client);
+        }
         Ok(())
     }
 

@@ -44,9 +44,8 @@ impl PowerOfChoice {
     }
 
     fn candidates(&self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
-        let by_size: Vec<_> =
-            request.available.iter().map(|&client| (self.sizes[client.index()].into(), client)).collect();
-        draw::weighted(&by_size, self.config.candidates.unwrap_or(2 * request.count).max(request.count), rng)
+        let by_size = request.available.iter().map(|&client| (self.sizes[client.index()].into(), client));
+        draw::weighted(by_size, self.config.candidates.unwrap_or(2 * request.count).max(request.count), rng)
     }
 }
 

@@ -83,6 +83,10 @@ fn steps_that_fit(client: &Client, round_length: VirtualTime, fill: f64) -> u32 
 }
 
 impl Sampler for Pyramid {
+    fn follows_changes(&self) -> bool {
+        self.oort.follows_changes()
+    }
+
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
         self.oort.select(request, rng)
     }

@@ -29,6 +29,8 @@ pub struct Request<'a> {
     pub last_duration: VirtualTime,
     /// The answer to [`crate::Sampler::wants_losses`], in its order.
     pub losses: &'a [(ClientId, f64)],
+    /// What stands in place of `available` for a policy that [follows changes](crate::Sampler::follows_changes).
+    pub(crate) changes: Option<&'a [(ClientId, bool)]>,
     online_until: &'a [VirtualTime],
     transfers: Transfers,
 }
@@ -48,6 +50,7 @@ impl<'a> Request<'a> {
             now: VirtualTime::ZERO,
             last_duration: VirtualTime::ZERO,
             losses: &[],
+            changes: None,
             online_until: &[],
             transfers: Transfers::default(),
         }
@@ -64,6 +67,13 @@ impl<'a> Request<'a> {
 
     pub fn with_losses(self, losses: &'a [(ClientId, f64)]) -> Self {
         Self { losses, ..self }
+    }
+
+    /// `changes` say of some clients whether they are available. They must name each client for which that, or the time
+    /// at which it goes offline, has changed since the policy's last plan. Before its first, nobody was available.
+    #[doc(hidden)]
+    pub fn with_changes(self, changes: &'a [(ClientId, bool)]) -> Self {
+        Self { changes: Some(changes), ..self }
     }
 
     #[doc(hidden)]

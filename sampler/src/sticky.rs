@@ -1,5 +1,6 @@
 //! GlueFL's sticky sampling: most of a cohort comes from a small group of recent participants.
 
+use crate::index::Watch;
 use crate::{Assignment, Client, ClientId, Plan, Request, Result, Rng, Sampler, draw, state};
 use fedclock_base::{Invalid, check};
 use rand::RngExt;
@@ -34,11 +35,13 @@ pub(crate) struct Sticky {
     config: StickyConfig,
     usual_weights: Vec<u32>,
     group: BTreeSet<ClientId>,
+    watch: Watch,
 }
 
 impl Sticky {
     pub(crate) fn new(config: StickyConfig, clients: &[Client]) -> Self {
-        Self { config, usual_weights: clients.iter().map(|client| client.weight).collect(), group: BTreeSet::new() }
+        let usual_weights = clients.iter().map(|client| client.weight).collect();
+        Self { config, usual_weights, group: BTreeSet::new(), watch: Watch::new(clients.len()) }
     }
 
     /// Lets each newcomer into the group, in place of a random member that was not `picked`, once the group is full.
@@ -55,34 +58,40 @@ impl Sticky {
 }
 
 impl Sampler for Sticky {
+    fn follows_changes(&self) -> bool {
+        true
+    }
+
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
         self.plan(request, rng).clients()
     }
 
     fn plan(&mut self, request: &Request, rng: &mut Rng) -> Plan {
         let size = self.config.group.unwrap_or(4 * request.participants);
+        self.watch.catch_up(request);
+        let available = self.watch.available();
         if self.group.is_empty() {
-            self.group.extend(draw::uniform(request.available, size, rng));
+            self.group.extend(available.draw(size, rng));
         }
-        let (members, others): (Vec<ClientId>, Vec<ClientId>) =
-            request.available.iter().partition(|client| self.group.contains(client));
+        let members: Vec<ClientId> = self.group.iter().copied().filter(|&client| available.contains(client)).collect();
+        let others = available.len() - members.len();
 
         // Each side makes up for what the other lacks. A fraction of a client is rounded up or down at random.
-        let count = request.count.min(request.available.len());
-        let fewest_members = count.saturating_sub(others.len()) as f64;
+        let count = request.count.min(available.len());
+        let fewest_members = count.saturating_sub(others) as f64;
         let expected_members = (self.config.share * count as f64).clamp(fewest_members, members.len() as f64);
         let from_group = expected_members as usize + usize::from(rng.random_bool(expected_members.fract()));
         let picked = draw::uniform(&members, from_group, rng);
-        let newcomers = draw::uniform(&others, count - from_group, rng);
+        let newcomers = available.draw_without(&members, count - from_group, rng);
         self.renew(size, &picked, &newcomers, rng);
 
         // A client that is twice as likely to be drawn as under uniform sampling counts half as much.
-        let uniform_chance = count as f64 / request.available.len() as f64;
+        let uniform_chance = count as f64 / (members.len() + others) as f64;
         let assign = |client: ClientId, chance: f64| {
             Assignment::new(client).with_weight(f64::from(self.usual_weights[client.index()]) * uniform_chance / chance)
         };
         let chance_of_member = expected_members / members.len() as f64;
-        let chance_of_other = (count as f64 - expected_members) / others.len() as f64;
+        let chance_of_other = (count as f64 - expected_members) / others as f64;
         let of_members = picked.into_iter().map(|client| assign(client, chance_of_member));
         Plan::new(of_members.chain(newcomers.into_iter().map(|client| assign(client, chance_of_other))))
     }

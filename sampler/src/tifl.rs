@@ -1,7 +1,8 @@
 //! TiFL: sort the clients into tiers by duration, and draw each cohort from one tier, so that none waits for a much
 //! slower client. Tiers on which the model does badly are drawn more often.
 
-use crate::{Client, ClientId, Error, Feedback, Request, Result, Rng, Sampler, draw, state};
+use crate::index::{Groups, Watch};
+use crate::{Client, ClientId, Error, Feedback, Request, Result, Rng, Sampler, state};
 use fedclock_base::{Invalid, check};
 use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
@@ -50,12 +51,18 @@ pub(crate) struct Tifl {
     tiers: Vec<Tier>,
     /// Each client's place in `tiers`.
     tier_of: Vec<usize>,
+    watch: Watch,
+    /// The available clients of each tier.
+    available: Groups,
 }
 
 impl Tifl {
     pub(crate) fn new(config: TiflConfig, clients: &[Client]) -> Self {
         let tiers = vec![Tier { priority: 1, loss: f64::INFINITY, times_drawn: 0 }; config.tiers];
-        let mut tifl = Self { config, tiers, tier_of: vec![0; clients.len()] };
+        let tier_of = vec![0; clients.len()];
+        let watch = Watch::new(clients.len());
+        let available = Groups::new(&tier_of, tiers.len(), watch.available());
+        let mut tifl = Self { config, tiers, tier_of, watch, available };
         tifl.revise(clients);
         tifl
     }
@@ -66,19 +73,22 @@ impl Tifl {
 }
 
 impl Sampler for Tifl {
+    fn follows_changes(&self) -> bool {
+        true
+    }
+
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
-        let mut available = vec![Vec::new(); self.tiers.len()];
-        for &client in request.available {
-            available[self.tier_of[client.index()]].push(client);
+        for client in self.watch.catch_up(request) {
+            self.available.set(client, self.watch.available().contains(client));
         }
-        let mut open: Vec<usize> = (0..self.tiers.len()).filter(|&tier| !available[tier].is_empty()).collect();
+        let mut open: Vec<usize> = (0..self.tiers.len()).filter(|&tier| self.available.has_members(tier)).collect();
         // Once all credits are spent, the run must still go on.
         if open.iter().any(|&tier| self.has_credit(tier)) {
             open.retain(|&tier| self.has_credit(tier));
         }
         let Ok(&tier) = open.choose_weighted(rng, |&tier| self.tiers[tier].priority) else { return Vec::new() };
         self.tiers[tier].times_drawn += 1;
-        draw::uniform(&available[tier], request.count, rng)
+        self.available.draw(tier, request.count, rng)
     }
 
     fn revise(&mut self, clients: &[Client]) {
@@ -89,6 +99,7 @@ impl Sampler for Tifl {
         for (rank, &client) in fastest_first.iter().enumerate() {
             self.tier_of[client] = rank * self.tiers.len() / fastest_first.len();
         }
+        self.available = Groups::new(&self.tier_of, self.tiers.len(), self.watch.available());
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {

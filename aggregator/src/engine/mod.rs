@@ -4,6 +4,7 @@
 //! The schedule needs no training, so work that is pruned or dropped is never computed. [`Engine::settle`] then takes
 //! what those updates reported. If the sampler asks for losses, `schedule` stops early, and goes on once they are given.
 
+mod available;
 mod clock;
 mod config;
 mod observed;
@@ -22,6 +23,7 @@ pub(crate) use world::World;
 
 use crate::Experiment;
 use crate::progress::Tally;
+use available::AvailableList;
 use clock::Halt;
 use config::DivideBy;
 use fedclock_base::{ClientId, Error, Phases, Purpose, Result, VirtualTime, stream};
@@ -180,6 +182,8 @@ pub(crate) struct Engine {
     world: World,
     launches: Vec<u32>,
     roster: Roster,
+    /// It stays empty if the policy follows the changes itself.
+    available: AvailableList,
     sampler: Box<dyn Sampler>,
     policy: String,
     /// All that the policy knows of the devices. It is `None` if the policy sees their profiles.
@@ -218,6 +222,7 @@ impl Engine {
             seed: experiment.seed,
             launches: vec![0; world.clients.len()],
             roster: Roster::new(&world.clients, availability),
+            available: AvailableList::default(),
             sampler: match &experiment.own_policy {
                 Some(policy) => (policy.build)(known_clients),
                 None => experiment.sampler.start(known_clients, &world.names, experiment.seed)?,

@@ -8,13 +8,19 @@ use fedclock_sampler::{Feedback, Outcome, Plan, Request};
 impl Engine {
     /// Asks the policy for about `count` launches, and checks its plan. The assignments are in order of client.
     pub(super) fn ask_policy(&mut self, count: usize) -> Result<Plan, Halt> {
-        let (available, online_until) = self.roster.available();
-        if available.is_empty() || count == 0 {
+        if !self.roster.has_available() || count == 0 {
             return Ok(self.plan_without_launches());
         }
-        let known_online_until = if self.observations.is_some() { &[] } else { online_until };
+        let changes = self.roster.changes();
+        let round = self.head_start + self.round;
         let must_pick = self.flights.is_empty();
-        let mut request = Request::new(self.head_start + self.round, count, available, must_pick)
+        let request = if self.sampler.follows_changes() {
+            Request::new(round, count, &[], must_pick).with_changes(&changes)
+        } else {
+            Request::new(round, count, self.available.updated(&changes), must_pick)
+        };
+        let known_online_until = if self.observations.is_some() { &[] } else { self.roster.next_changes() };
+        let mut request = request
             .at(self.now, self.last_duration, known_online_until)
             .replacing(self.config.is_async())
             .with_transfers(self.world.transfers);
@@ -29,7 +35,7 @@ impl Engine {
         if losses.is_empty() {
             let asked = self.sampler.wants_losses(&request, &mut rng(1));
             self.sampler.take_failure().map(Halt::Failed).map_or(Ok(()), Err)?;
-            if asked.iter().any(|client| available.binary_search(client).is_err()) {
+            if asked.iter().any(|&client| !self.roster.is_available(client)) {
                 return Err(self.fail("the sampler asked for the loss of an unavailable client"));
             } else if !asked.is_empty() {
                 return Err(Halt::Asking(asked));
@@ -37,6 +43,7 @@ impl Engine {
         }
         let mut plan = self.sampler.plan(&request.with_losses(&losses), &mut rng(0));
         self.sampler.take_failure().map(Halt::Failed).map_or(Ok(()), Err)?;
+        self.roster.forget_changes();
         self.open.selections += 1;
         plan.assignments.sort_unstable_by_key(|assignment| assignment.client);
         self.check_picks(&plan, count)?;

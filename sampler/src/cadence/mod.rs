@@ -9,6 +9,7 @@ mod work;
 
 pub(crate) use config::CadenceConfig;
 
+use crate::index::{ClientSet, Watch};
 use crate::{Client, ClientId, Feedback, Outcome, Plan, Request, Result, Rng, Sampler, VirtualTime, draw, state};
 use length::Candidate;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,11 @@ pub(crate) struct Cadence {
     clients: Vec<Client>,
     are_times_estimates: bool,
     learnt: Learnt,
+    watch: Watch,
+    /// The available clients of whose times nothing has been observed.
+    unheard: ClientSet,
+    /// The other available clients.
+    known: ClientSet,
 }
 
 /// All that a checkpoint keeps.
@@ -57,22 +63,34 @@ struct Record {
 impl Cadence {
     pub(crate) fn new(config: CadenceConfig, clients: &[Client]) -> Self {
         let learnt = Learnt { slack: LEAST_SLACK, records: BTreeMap::new() };
-        Self { config, clients: clients.to_vec(), are_times_estimates: false, learnt }
+        Self {
+            config,
+            clients: clients.to_vec(),
+            are_times_estimates: false,
+            learnt,
+            watch: Watch::new(clients.len()),
+            unheard: ClientSet::new(clients.len()),
+            known: ClientSet::new(clients.len()),
+        }
+    }
+
+    /// Files a client anew, after its availability or what is known of it has changed.
+    fn refile(&mut self, id: ClientId) {
+        let is_available = self.watch.available().contains(id);
+        let is_unheard = self.are_times_estimates && self.clients[id.index()].is_unheard();
+        self.unheard.set(id, is_available && is_unheard);
+        self.known.set(id, is_available && !is_unheard);
     }
 
     /// Draws the *scouts*, which are launched to learn their times, and a pool of clients whose times are known.
     fn scouts_and_pool(&self, request: &Request, rng: &mut Rng) -> (Vec<ClientId>, Vec<ClientId>) {
         let pool_size = POOL_FOR_EACH_PLACE.saturating_mul(request.count);
-        if !self.are_times_estimates {
-            return (Vec::new(), draw::uniform(request.available, pool_size, rng));
-        }
-        let (unheard, known): (Vec<ClientId>, Vec<ClientId>) =
-            request.available.iter().partition(|id| self.clients[id.index()].is_unheard());
+        let Self { unheard, known, .. } = self;
         let usual_scouts = request.count.div_ceil(if known.len() < pool_size { 2 } else { 10 });
         // A choice among the known clients needs two for each place.
         let unfilled_places = request.count.saturating_sub(known.len() / 2);
-        let scouts = draw::uniform(&unheard, usual_scouts.max(unfilled_places), rng);
-        (scouts, draw::uniform(&known, pool_size, rng))
+        let scouts = unheard.draw(usual_scouts.max(unfilled_places), rng);
+        (scouts, known.draw(pool_size, rng))
     }
 
     /// Whether the client's times are those of its profile, or have been measured.
@@ -154,11 +172,18 @@ impl Cadence {
 }
 
 impl Sampler for Cadence {
+    fn follows_changes(&self) -> bool {
+        true
+    }
+
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
         self.plan(request, rng).clients()
     }
 
     fn plan(&mut self, request: &Request, rng: &mut Rng) -> Plan {
+        for id in self.watch.catch_up(request) {
+            self.refile(id);
+        }
         let fitter = Fitter::new(self.config, request);
         let (scouts, pool) = self.scouts_and_pool(request, rng);
         let mut assignments: Vec<_> = scouts.iter().map(|&id| fitter.shortest(id, &self.clients[id.index()])).collect();
@@ -184,8 +209,11 @@ impl Sampler for Cadence {
     }
 
     fn revise(&mut self, clients: &[Client]) {
-        self.clients.copy_from_slice(clients);
         self.are_times_estimates = true;
+        for (id, client) in (0..).map(ClientId).zip(clients) {
+            self.clients[id.index()] = *client;
+            self.refile(id);
+        }
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {

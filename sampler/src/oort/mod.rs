@@ -1,7 +1,9 @@
 //! Oort: exploit clients with high loss and short durations, and explore a shrinking share of new ones.
 
+mod candidates;
 mod config;
 mod pacer;
+mod rewards;
 #[cfg(test)]
 mod tests;
 
@@ -9,17 +11,18 @@ pub(crate) use config::OortConfig;
 
 use crate::client::eligible_durations;
 use crate::draw::{self, Best};
+use crate::index::Watch;
 use crate::{Client, ClientId, Feedback, Outcome, Request, Result, Rng, Sampler, VirtualTime, exploration, state};
+use candidates::Candidates;
 use pacer::Pacer;
 use serde::{Deserialize, Serialize};
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 /// The most of all clients that the blacklist may hold.
 const BLACKLIST_SHARE: f64 = 0.3;
 
-/// What every round reads of every available client, kept small.
+/// What a client's score is made of.
 #[derive(Clone, Copy)]
 struct Arm {
     reward: f64,
@@ -27,6 +30,17 @@ struct Arm {
     speed: f32,
     /// The round in which it was last heard; 0 while it is unexplored.
     heard_in: u32,
+}
+
+impl Arm {
+    fn is_explored(&self) -> bool {
+        self.heard_in > 0
+    }
+
+    /// What an unexplored client is ranked and drawn by.
+    fn promise(&self) -> f64 {
+        self.reward * f64::from(self.speed)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,8 +69,8 @@ pub(crate) struct Oort {
     overused: Vec<ClientId>,
     blacklist: Vec<ClientId>,
     total_reward: f64,
-    /// Room for the available clients' rewards.
-    rewards: Vec<f64>,
+    watch: Watch,
+    candidates: Candidates,
 }
 
 /// What Oort has learnt, apart from what follows from the clients and the settings.
@@ -90,7 +104,8 @@ impl Oort {
             overused: Vec::new(),
             blacklist: Vec::new(),
             total_reward: arms.iter().map(|arm| arm.reward).sum(),
-            rewards: Vec::new(),
+            watch: Watch::new(clients.len()),
+            candidates: Candidates::new(clients.len()),
             config,
             arms,
             durations,
@@ -106,43 +121,70 @@ impl Oort {
             let ratio = preferred / record.duration.seconds();
             arm.speed = if ratio < 1.0 { libm::pow(ratio, self.config.penalty) as f32 } else { 1.0 };
         }
-    }
-
-    /// The available clients that are not blacklisted, or all of them if the round could not go on otherwise.
-    fn candidates<'a>(&self, request: &Request<'a>) -> Cow<'a, [ClientId]> {
-        if self.blacklist.is_empty() {
-            return request.available.into();
+        self.candidates.set_speeds(&self.arms);
+        for &client in &self.unheard {
+            self.candidates.hold_back(client);
         }
-        let allowed = without(request.available, &self.blacklist);
-        if allowed.is_empty() && request.must_pick { request.available.into() } else { allowed.into() }
     }
 
-    /// The scores of the explored `candidates`, when `rounds` rounds have closed.
-    fn scores(&mut self, candidates: &[ClientId], rounds: u32) -> Vec<(f64, ClientId)> {
-        let mut scores = Vec::new();
-        let (mut low, mut high) = (f64::INFINITY, 0.0);
-        self.rewards.clear();
-        self.rewards.extend(candidates.iter().map(|&client| {
-            let arm = self.arms[client.index()];
-            if arm.heard_in > 0 {
-                scores.push((0.0, client));
+    /// Files `client` anew, after anything has changed that decides whether it may be picked.
+    fn refile(&mut self, client: ClientId) {
+        let arm = self.arms[client.index()];
+        self.candidates.dismiss(client, arm);
+        if self.watch.available().contains(client) && self.blacklist.binary_search(&client).is_err() {
+            self.candidates.admit(client, arm);
+            if self.unheard.contains(&client) {
+                self.candidates.hold_back(client);
             }
-            low = if arm.reward < low { arm.reward } else { low };
-            high = if arm.reward > high { arm.reward } else { high };
-            arm.reward
-        }));
-        let clip_rank = rank(candidates.len(), self.config.clip_quantile, 1.0);
-        // Rewards are never negative, so their bits sort as they do.
-        let clip = *self.rewards.select_nth_unstable_by_key(clip_rank, |reward| reward.to_bits()).1;
-        let low = 0.999 * low;
-        let range = (high - low).max(f64::MIN_POSITIVE);
-        let doubt = 0.1 * libm::log(rounds.into());
-        for (score, client) in &mut scores {
-            let arm = self.arms[client.index()];
-            let uncertainty = (doubt / f64::from(arm.heard_in)).sqrt();
-            *score = ((arm.reward.min(clip) - low) / range + uncertainty) * f64::from(arm.speed);
         }
-        scores
+    }
+
+    fn refile_each(&mut self, clients: impl IntoIterator<Item = ClientId>) {
+        for client in clients {
+            self.refile(client);
+        }
+    }
+
+    /// Picks among the candidates.
+    fn pick(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
+        let count = request.count;
+        if request.round == 1 || self.candidates.all().is_empty() {
+            return self.candidates.all().draw(count, rng);
+        }
+        let places_to_exploit = self.places_to_exploit(request);
+        let scores = self.candidates.scores(self.config.clip_quantile, request.round - 1);
+        let mut picked = self.exploit(scores, places_to_exploit, rng);
+        let exploited = picked.len();
+        picked.extend(self.explore(count - exploited, rng));
+        if picked.len() < count {
+            let mut taken = picked.clone();
+            taken.sort_unstable();
+            picked.extend(self.candidates.all().draw_without(&taken, count - taken.len(), rng));
+        }
+        for (place, &client) in picked.iter().enumerate() {
+            self.records[client.index()].exploited = place < exploited;
+            if request.replacing {
+                self.unheard.insert(client);
+                self.candidates.hold_back(client);
+            }
+        }
+        picked
+    }
+
+    /// Shrinks ε once a round, and returns how many of the request's places it leaves to exploitation.
+    fn places_to_exploit(&mut self, request: &Request) -> usize {
+        let OortConfig { exploration_decay, exploration_min, .. } = self.config;
+        if self.exploration.1 < request.round {
+            let share = exploration::decayed(self.exploration.0, exploration_decay, exploration_min);
+            self.exploration = (share, request.round);
+        }
+        let count = request.count;
+        let share = count as f64 * if self.unexplored == 0 { 1.0 } else { 1.0 - self.exploration.0 } + self.owed;
+        // The small term keeps a product that is whole on paper, such as 10 × (1 − 0.9), from rounding down.
+        let whole = ((share + 1e-9) as usize).min(count);
+        // Rounding down would make every single replacement an exploration.
+        self.owed = if request.replacing { share - whole as f64 } else { 0.0 };
+        whole
     }
 
     fn exploit(&self, mut scores: Vec<(f64, ClientId)>, count: usize, rng: &mut Rng) -> Vec<ClientId> {
@@ -151,21 +193,17 @@ impl Oort {
         if let Some(&(runner_up, _)) = best.into_vec().get(count) {
             scores.retain(|&(score, _)| score >= self.config.cut_off * runner_up);
         }
-        draw::weighted(&scores, count, rng)
+        draw::weighted(scores, count, rng)
     }
 
-    fn explore(&self, candidates: &[ClientId], count: usize, rng: &mut Rng) -> Vec<ClientId> {
-        let mut best = Best::new((self.config.window * count as f64) as usize);
-        for &client in candidates {
-            let arm = self.arms[client.index()];
-            if arm.heard_in == 0 && !self.unheard.contains(&client) {
-                best.offer(arm.reward * f64::from(arm.speed), client);
-            }
-        }
-        draw::weighted(&best.into_vec(), count, rng)
+    fn explore(&mut self, count: usize, rng: &mut Rng) -> Vec<ClientId> {
+        let window = self.candidates.most_promising((self.config.window * count as f64) as usize);
+        draw::weighted(window.into_iter().map(|client| (self.arms[client.index()].promise(), client)), count, rng)
     }
 
     fn hear(&mut self, client: ClientId, round: u32, reward: Option<f64>) {
+        // A candidate is filed under its reward, so it must leave before that changes.
+        self.candidates.dismiss(client, self.arms[client.index()]);
         let (arm, record) = (&mut self.arms[client.index()], &mut self.records[client.index()]);
         if let Some(reward) = reward {
             self.total_reward += reward - arm.reward;
@@ -177,50 +215,40 @@ impl Oort {
             self.overused.push(client);
         }
         record.times_heard += 1;
+        self.refile(client);
     }
 
     fn set_blacklist(&mut self) {
         let room = (BLACKLIST_SHARE * self.durations.len() as f64) as usize;
-        self.blacklist.clone_from(&self.overused);
+        let former = std::mem::replace(&mut self.blacklist, self.overused.clone());
         if room < self.blacklist.len() {
             self.blacklist.select_nth_unstable_by_key(room, |c| (Reverse(self.records[c.index()].times_heard), *c));
             self.blacklist.truncate(room);
         }
         self.blacklist.sort_unstable();
+        self.refile_each(without(&former, &self.blacklist));
+        self.refile_each(without(&self.blacklist, &former));
     }
 }
 
 impl Sampler for Oort {
-    fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
-        let candidates = self.candidates(request);
-        let count = request.count;
-        if request.round == 1 || candidates.is_empty() {
-            return draw::uniform(&candidates, count, rng);
-        }
-        let OortConfig { exploration_decay, exploration_min, .. } = self.config;
-        if self.exploration.1 < request.round {
-            let share = exploration::decayed(self.exploration.0, exploration_decay, exploration_min);
-            self.exploration = (share, request.round);
-        }
-        let share = count as f64 * if self.unexplored == 0 { 1.0 } else { 1.0 - self.exploration.0 } + self.owed;
-        // The small term keeps a product that is whole on paper, such as 10 × (1 − 0.9), from rounding down.
-        let whole = ((share + 1e-9) as usize).min(count);
-        // Rounding down would make every single replacement an exploration.
-        self.owed = if request.replacing { share - whole as f64 } else { 0.0 };
+    fn follows_changes(&self) -> bool {
+        true
+    }
 
-        let scores = self.scores(&candidates, request.round - 1);
-        let mut picked = self.exploit(scores, whole, rng);
-        let exploited = picked.len();
-        picked.extend(self.explore(&candidates, count - exploited, rng));
-        if picked.len() < count {
-            let mut taken = picked.clone();
-            taken.sort_unstable();
-            picked.extend(draw::uniform(&without(&candidates, &taken), count - taken.len(), rng));
+    fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
+        let changed = self.watch.catch_up(request);
+        self.refile_each(changed);
+        if !(self.candidates.all().is_empty() && request.must_pick) {
+            return self.pick(request, rng);
         }
-        for (place, client) in picked.iter().enumerate() {
-            self.records[client.index()].exploited = place < exploited;
+        // The round could not go on otherwise, so the blacklist is waived for this one request.
+        let blacklisted = self.watch.available().to_vec();
+        for &client in &blacklisted {
+            self.candidates.admit(client, self.arms[client.index()]);
         }
-        self.unheard.extend(picked.iter().filter(|_| request.replacing));
+        let picked = self.pick(request, rng);
+        self.refile_each(blacklisted);
         picked
     }
 
@@ -233,7 +261,8 @@ impl Sampler for Oort {
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {
-        self.unheard.clear();
+        let replacements = std::mem::take(&mut self.unheard);
+        self.refile_each(replacements);
         let (mut exploited_reward, mut exploited) = (0.0, 0.0);
         for entry in feedback {
             match entry.outcome {
@@ -261,7 +290,7 @@ impl Sampler for Oort {
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
-        let clients = (0..).zip(self.arms.iter().zip(&self.records)).filter(|(_, (arm, _))| arm.heard_in > 0);
+        let clients = (0..).zip(self.arms.iter().zip(&self.records)).filter(|(_, (arm, _))| arm.is_explored());
         let entry = |(id, (arm, record)): (u32, (&Arm, &Record))| {
             (ClientId(id), arm.reward, arm.heard_in, record.times_heard, record.exploited)
         };
@@ -281,8 +310,10 @@ impl Sampler for Oort {
             self.unexplored -= 1;
             self.overused.extend(self.config.blacklist_after.filter(|&most| times_heard > most).map(|_| client));
         }
+        self.candidates = Candidates::new(self.arms.len());
         self.set_speeds();
         self.set_blacklist();
+        self.refile_each(self.watch.available().to_vec());
         Ok(())
     }
 

@@ -37,7 +37,8 @@ fn scores_match_a_worked_case() {
         (150.05 / 950.05 + 0.186_165) / 4.0,
         (250.05 / 950.05 + 0.186_165) / 16.0,
     ];
-    let scores = oort.scores(&[0, 1, 2, 3, 4].map(ClientId), 4);
+    pick(&mut oort, 5, 1, 0);
+    let scores = oort.candidates.scores(0.7, 4);
     assert_eq!(scores.len(), 4);
     assert!(scores.iter().zip(expected).all(|((score, _), expected)| (score - expected).abs() < 1e-6), "{scores:?}");
 }
