@@ -64,17 +64,13 @@ impl Availability {
         cycle.presence(time, cycle.edges_passed(time))
     }
 
-    /// [`Self::at`] for each of `clients`, and quicker in a fleet that is too large for the processor's cache.
+    /// [`Self::at`] for each of a few hundred `clients`. It is quicker in a fleet that is too large for the processor's cache.
     #[doc(hidden)]
     pub fn at_each(&self, clients: &[ClientId], time: VirtualTime) -> Vec<Presence> {
-        let mut presences = Vec::with_capacity(clients.len());
         // The reads of a short loop wait for memory together. With the arithmetic between them they would wait in turn.
-        for batch in clients.chunks(BATCH) {
-            let cycles: Vec<Cycle> = batch.iter().map(|&client| self.cycle(client)).collect();
-            let searched: Vec<usize> = cycles.iter().map(|cycle| cycle.edges_passed(time)).collect();
-            presences.extend(cycles.iter().zip(searched).map(|(cycle, passed)| cycle.presence(time, passed)));
-        }
-        presences
+        let cycles: Vec<Cycle> = clients.iter().map(|&client| self.cycle(client)).collect();
+        let searched: Vec<usize> = cycles.iter().map(|cycle| cycle.edges_passed(time)).collect();
+        cycles.iter().zip(searched).map(|(cycle, passed)| cycle.presence(time, passed)).collect()
     }
 
     fn cycle(&self, client: ClientId) -> Cycle<'_> {
@@ -82,9 +78,6 @@ impl Availability {
         Cycle { period, edges: &self.edges[first as usize..last as usize] }
     }
 }
-
-/// How many clients are looked up together.
-const BATCH: usize = 256;
 
 /// One device's period and its edges, in microseconds.
 struct Cycle<'a> {

@@ -41,7 +41,7 @@ impl Refl {
             expected: (0.0, 0),
             watch: Watch::new(clients.len()),
             rested: ClientSet::new(clients.len()),
-            departures: Tournament::new(vec![VirtualTime::NEVER; clients.len()]),
+            departures: Tournament::new(clients.iter().map(|_| VirtualTime::NEVER), VirtualTime::NEVER),
             to_wake: BTreeSet::new(),
         }
     }
@@ -55,20 +55,22 @@ impl Refl {
         }
         let woken = self.to_wake.extract_if(..(request.round, ClientId(0)), |_| true);
         changed.extend(woken.map(|(_, client)| client));
-        for client in changed {
-            self.refile(client, request);
-        }
+        self.refile(&changed, request);
     }
 
-    fn refile(&mut self, client: ClientId, request: &Request) {
-        let resting_through = self.resting_through[client.index()];
-        let is_resting = request.round <= resting_through;
-        if is_resting {
-            self.to_wake.insert((resting_through, client));
+    /// Files `clients` anew, after their availability or their rest has changed.
+    fn refile(&mut self, clients: &[ClientId], request: &Request) {
+        for &client in clients {
+            let resting_through = self.resting_through[client.index()];
+            let is_resting = request.round <= resting_through;
+            if is_resting {
+                self.to_wake.insert((resting_through, client));
+            }
+            self.rested.set(client, !is_resting && self.watch.available().contains(client));
         }
-        let is_rested = !is_resting && self.watch.available().contains(client);
-        self.rested.set(client, is_rested);
-        self.departures.set(client, if is_rested { request.online_until(client) } else { VirtualTime::NEVER });
+        let departure =
+            |client| if self.rested.contains(client) { request.online_until(client) } else { VirtualTime::NEVER };
+        self.departures.set_each(clients.iter().map(|&client| (client, departure(client))));
     }
 }
 
@@ -87,15 +89,15 @@ impl Sampler for Refl {
         let (candidates, mut preferred) = if self.rested.is_empty() && request.must_pick {
             (self.watch.available(), self.watch.available().to_vec())
         } else {
-            (&self.rested, self.departures.up_to(leaving.end - VirtualTime::from_micros(1)))
+            (&self.rested, self.departures.under(leaving.end))
         };
         preferred.retain(|&client| leaving.contains(&request.online_until(client)));
         let mut picked = draw::uniform(&preferred, request.count, rng);
         picked.extend(candidates.draw_without(&preferred, request.count - picked.len(), rng));
         for &client in &picked {
             self.resting_through[client.index()] = request.round.saturating_add(self.rest);
-            self.refile(client, request);
         }
+        self.refile(&picked, request);
         picked
     }
 

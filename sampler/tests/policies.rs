@@ -12,6 +12,7 @@ const POLICIES: &[&str] = &[
     "policy = 'oort'",
     "policy = 'oort'\noort = { exploration = 0, exploration_min = 0, pacer_step = 1, penalty = 100 }",
     "policy = 'oort'\noort = { blacklist_after = 0 }",
+    "policy = 'oort'\noort = { blacklist_after = 1, pacer_step = 2, clip_quantile = 0.5, window = 1 }",
     "policy = 'power-of-choice'",
     "policy = 'power-of-choice'\npower-of-choice = { loss = 'reported', candidates = 3 }",
     "policy = 'fedcs'",
@@ -64,6 +65,104 @@ proptest! {
             });
             sampler.observe(round, &feedback.collect::<Vec<_>>());
             prop_assert!(sampler.mean_reward().is_none_or(f64::is_finite));
+        }
+    }
+}
+
+/// Clients of a few sizes and durations, so that scores tie. Some count as unheard.
+fn random_clients(sizes: &[u32], rng: &mut Rng) -> Vec<Client> {
+    let client = |&size: &u32| {
+        let client = Client::new(size, 50, VirtualTime::from_seconds(rng.random_range(1..8).into()));
+        if rng.random_bool(0.3) { client.unheard() } else { client }
+    };
+    sizes.iter().map(client).collect()
+}
+
+/// Who is available, and until when.
+struct Fleet {
+    are_available: Vec<bool>,
+    online_until: Vec<VirtualTime>,
+}
+
+impl Fleet {
+    /// Changes a random share of the clients, and returns the changes as the engine would name them.
+    fn stir(&mut self, now: VirtualTime, rng: &mut Rng) -> Vec<(ClientId, bool)> {
+        let changing_share = [0.05, 0.3, 1.0][rng.random_range(0..3)];
+        let available_share = [0.05, 0.5, 0.9][rng.random_range(0..3)];
+        let mut changes = Vec::new();
+        for client in (0..self.are_available.len() as u32).map(ClientId) {
+            if rng.random_bool(changing_share) {
+                self.are_available[client.index()] = rng.random_bool(available_share);
+                self.online_until[client.index()] = now + VirtualTime::from_seconds(rng.random_range(1..40).into());
+                changes.push((client, self.are_available[client.index()]));
+            }
+        }
+        changes
+    }
+
+    fn available(&self) -> Vec<ClientId> {
+        (0..)
+            .map(ClientId)
+            .zip(&self.are_available)
+            .filter(|(_, is_available)| **is_available)
+            .map(|(id, _)| id)
+            .collect()
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 400, ..Default::default() })]
+    /// A policy that was just restored files every client of the list from scratch, so it has no stale entry.
+    #[test]
+    fn a_policy_that_follows_changes_plans_as_one_that_is_restored_and_given_the_list(
+        settings in prop::sample::select(POLICIES),
+        sizes in prop::collection::vec(45..55u32, 1..90),
+        count in 1..8usize,
+        replacing: bool,
+        has_estimates: bool,
+        seed: u64,
+    ) {
+        let config: SamplerConfig = toml::from_str(settings).unwrap();
+        let mut rng = stream(seed, Purpose::Sampling, [0, 0]);
+        let mut clients = random_clients(&sizes, &mut rng);
+        let mut follower = config.build(&clients);
+        prop_assume!(follower.follows_changes());
+        let mut fleet =
+            Fleet { are_available: vec![false; sizes.len()], online_until: vec![VirtualTime::NEVER; sizes.len()] };
+        let last_duration = VirtualTime::from_seconds(5.0);
+        for round in 1..12 {
+            if has_estimates {
+                clients = random_clients(&sizes, &mut rng);
+                follower.revise(&clients);
+            }
+            let now = VirtualTime::from_seconds(f64::from(5 * round));
+            let mut picked = Vec::new();
+            for _ in 0..if replacing { 3 } else { 1 } {
+                let mut restored = config.build(&clients);
+                restored.restore(&follower.save().unwrap()).unwrap();
+                if has_estimates {
+                    restored.revise(&clients);
+                }
+                let changes = fleet.stir(now, &mut rng);
+                let available = fleet.available();
+                let listing = Request::new(round, count, &available, rng.random())
+                    .at(now, last_duration, &fleet.online_until)
+                    .replacing(replacing);
+                let mut naming_changes = listing.with_changes(&changes);
+                naming_changes.available = &[];
+
+                let mut twin = rng.clone();
+                let plan = follower.plan(&naming_changes, &mut rng);
+                prop_assert_eq!(&plan, &restored.plan(&listing, &mut twin));
+                prop_assert_eq!(&rng, &twin);
+                picked.extend(plan.clients());
+            }
+            let feedback = picked.into_iter().map(|client| {
+                let outcome = [Outcome::Aggregated, Outcome::Pruned, Outcome::Dropped][rng.random_range(0..3)];
+                let utility = Some(f64::from(rng.random_range(4..7) * 10));
+                Feedback::new(client, outcome, utility, 0).with_loss(utility)
+            });
+            follower.observe(round, &feedback.collect::<Vec<_>>());
         }
     }
 }

@@ -5,6 +5,9 @@ use fedclock_profiles::Availability;
 use fedclock_sampler::{Client, Tournament};
 use std::sync::Arc;
 
+/// How many clients are looked up together.
+const BATCH: usize = 256;
+
 #[derive(Clone, Copy, Default)]
 struct Status {
     /// A client that may not be sampled is offline for good.
@@ -37,17 +40,21 @@ impl Roster {
         Self {
             availability,
             statuses: vec![Status::default(); clients.len()],
-            next_changes: Tournament::new(clients.iter().map(first_look).collect()),
+            next_changes: Tournament::new(clients.iter().map(first_look), VirtualTime::NEVER),
             available: 0,
             changed: Vec::new(),
         }
     }
 
     pub(super) fn advance(&mut self, now: VirtualTime) {
-        let due = self.next_changes.up_to(now);
-        for (&client, presence) in due.iter().zip(self.availability.at_each(&due, now)) {
-            self.next_changes.set(client, presence.until);
-            self.set_status(client, Status { is_online: presence.online, ..self.statuses[client.index()] });
+        let due = self.next_changes.under(now + VirtualTime::from_micros(1));
+        for batch in due.chunks(BATCH) {
+            let presences = self.availability.at_each(batch, now);
+            let looked_up = batch.iter().copied().zip(presences);
+            self.next_changes.set_each(looked_up.clone().map(|(client, presence)| (client, presence.until)));
+            for (client, presence) in looked_up {
+                self.set_status(client, Status { is_online: presence.online, ..self.statuses[client.index()] });
+            }
         }
     }
 
@@ -99,9 +106,72 @@ impl Roster {
 
     /// When the first of the idle offline clients comes online.
     pub(super) fn next_online(&self) -> VirtualTime {
-        self.next_changes.least_where(VirtualTime::NEVER, |client| {
+        self.next_changes.least_where(|client| {
             let status = self.statuses[client.index()];
             !status.is_online && !status.is_busy
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::available::AvailableList;
+    use fedclock_base::{Purpose, Rng, stream};
+    use rand::RngExt;
+
+    const POPULATION: u32 = 300;
+
+    /// Each client has up to two intervals in a short period of its own.
+    fn random_availability(rng: &mut Rng) -> Arc<Availability> {
+        let mut availability = Availability::default();
+        for _ in 0..POPULATION {
+            let period = rng.random_range(1..2000);
+            let mut instant = || VirtualTime::from_micros(rng.random_range(0..=period));
+            availability.push(VirtualTime::from_micros(period), &mut [(instant(), instant()), (instant(), instant())]);
+        }
+        availability.into()
+    }
+
+    #[test]
+    fn the_roster_and_its_changes_agree_with_a_look_at_every_client() {
+        let mut rng = stream(1, Purpose::Sampling, [0, 0]);
+        let availability = random_availability(&mut rng);
+        // Every tenth client has no work, and so is not eligible.
+        let clients: Vec<Client> = (0..POPULATION).map(|id| Client::new(1, id % 10, VirtualTime::ZERO)).collect();
+        let mut roster = Roster::new(&clients, availability.clone());
+        let mut list = AvailableList::default();
+        let mut are_busy = vec![false; clients.len()];
+        let mut told_until = vec![VirtualTime::NEVER; clients.len()];
+        let mut now = VirtualTime::ZERO;
+        for _ in 0..300 {
+            for _ in 0..5 {
+                let client = ClientId(rng.random_range(0..POPULATION));
+                are_busy[client.index()] = rng.random_bool(0.3);
+                roster.set_busy(client, are_busy[client.index()]);
+            }
+            now = now + VirtualTime::from_micros([0, 1, 20, 700][rng.random_range(0..4)]);
+            roster.advance(now);
+
+            let presence = |client: ClientId| availability.at(client, now);
+            let idle =
+                (0..POPULATION).map(ClientId).filter(|id| clients[id.index()].eligible() && !are_busy[id.index()]);
+            let (online, offline): (Vec<_>, Vec<_>) = idle.partition(|&client| presence(client).online);
+            assert_eq!(roster.available, online.len());
+            assert_eq!(Some(roster.next_online()), offline.into_iter().map(|client| presence(client).until).min());
+
+            // A policy is not asked at every step of the clock, and may be given the same changes twice.
+            if rng.random() {
+                let changes = roster.changes();
+                assert_eq!(list.updated(&changes), online);
+                for (client, _) in changes {
+                    told_until[client.index()] = roster.next_change(client);
+                }
+                assert!(online.iter().all(|&client| told_until[client.index()] == presence(client).until));
+                if rng.random_bool(0.8) {
+                    roster.forget_changes();
+                }
+            }
+        }
     }
 }

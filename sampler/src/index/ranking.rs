@@ -5,36 +5,41 @@ use crate::ClientId;
 
 /// The key of a client that has no score. It comes after every other.
 const UNRANKED: u64 = u64::MAX;
+const MOST_PENDING: usize = 4096;
 
 /// The clients that have a score, the highest first. Ties go to the earlier client.
-pub(crate) struct Ranking(Tournament<u64>);
+pub(crate) struct Ranking {
+    tournament: Tournament<u64>,
+    /// New keys that the tournament has not seen yet. It takes many at once much faster than one by one.
+    pending: Vec<(ClientId, u64)>,
+}
 
 impl Ranking {
     /// `scores` has an entry for every client.
-    pub(crate) fn new(scores: impl Iterator<Item = Option<f64>>) -> Self {
-        Self(Tournament::new(scores.map(key).collect()))
+    pub(crate) fn new(scores: impl ExactSizeIterator<Item = Option<f64>>) -> Self {
+        Self { tournament: Tournament::new(scores.map(key), UNRANKED), pending: Vec::new() }
     }
 
     pub(crate) fn set(&mut self, client: ClientId, score: Option<f64>) {
-        self.0.set(client, key(score));
+        self.pending.push((client, key(score)));
+        if self.pending.len() >= MOST_PENDING {
+            self.tournament.set_each(self.pending.drain(..));
+        }
     }
 
-    /// The first `count` clients, or all if there are fewer. The ranking is left as it was.
+    /// The first `count` clients, or all if there are fewer.
     pub(crate) fn best(&mut self, count: usize) -> Vec<ClientId> {
-        let mut taken_out = Vec::new();
-        while taken_out.len() < count {
-            let winner = self.0.winner();
-            let key = self.0.keys()[winner.index()];
-            if key == UNRANKED {
-                break;
-            }
-            taken_out.push((winner, key));
-            self.0.set(winner, UNRANKED);
+        self.tournament.set_each(self.pending.drain(..));
+        let mut best = Vec::new();
+        while best.len() < count
+            && let Some(winner) = self.tournament.winner()
+        {
+            best.push(winner);
+            // The winner steps out to show who comes next, and is put back with the pending keys.
+            self.pending.push((winner, self.tournament.keys()[winner.index()]));
+            self.tournament.set(winner, UNRANKED);
         }
-        for &(client, key) in &taken_out {
-            self.0.set(client, key);
-        }
-        taken_out.into_iter().map(|(client, _)| client).collect()
+        best
     }
 }
 

@@ -67,11 +67,11 @@ impl Candidates {
         for (client, arm) in &mut self.explored {
             arm.speed = arms[client.index()].speed;
         }
-        let promise = |(id, arm): (u32, &Arm)| {
-            let is_ranked = self.all.contains(ClientId(id)) & !arm.is_explored();
+        let promise = |(id, arm): (usize, &Arm)| {
+            let is_ranked = self.all.contains(ClientId(id as u32)) & !arm.is_explored();
             is_ranked.then_some(arm.promise())
         };
-        self.unexplored = Ranking::new((0..).zip(arms).map(promise));
+        self.unexplored = Ranking::new(arms.iter().enumerate().map(promise));
     }
 
     /// The scores of the explored candidates in rising order of client, when `rounds` rounds have closed. They cannot be

@@ -21,6 +21,8 @@ use std::collections::BTreeSet;
 
 /// The most of all clients that the blacklist may hold.
 const BLACKLIST_SHARE: f64 = 0.3;
+/// How many clients are filed together.
+const BATCH: usize = 256;
 
 /// What a client's score is made of.
 #[derive(Clone, Copy)]
@@ -127,21 +129,20 @@ impl Oort {
         }
     }
 
-    /// Files `client` anew, after anything has changed that decides whether it may be picked.
-    fn refile(&mut self, client: ClientId) {
-        let arm = self.arms[client.index()];
-        self.candidates.dismiss(client, arm);
-        if self.watch.available().contains(client) && self.blacklist.binary_search(&client).is_err() {
-            self.candidates.admit(client, arm);
-            if self.unheard.contains(&client) {
-                self.candidates.hold_back(client);
+    /// Files `clients` anew, after anything has changed that decides whether they may be picked.
+    fn refile(&mut self, clients: &[ClientId]) {
+        for batch in clients.chunks(BATCH) {
+            // In a loop of their own, the reads of the arms wait for memory together.
+            let arms: Vec<Arm> = batch.iter().map(|client| self.arms[client.index()]).collect();
+            for (&client, arm) in batch.iter().zip(arms) {
+                self.candidates.dismiss(client, arm);
+                if self.watch.available().contains(client) && self.blacklist.binary_search(&client).is_err() {
+                    self.candidates.admit(client, arm);
+                }
+                if self.unheard.contains(&client) {
+                    self.candidates.hold_back(client);
+                }
             }
-        }
-    }
-
-    fn refile_each(&mut self, clients: impl IntoIterator<Item = ClientId>) {
-        for client in clients {
-            self.refile(client);
         }
     }
 
@@ -215,7 +216,7 @@ impl Oort {
             self.overused.push(client);
         }
         record.times_heard += 1;
-        self.refile(client);
+        self.refile(&[client]);
     }
 
     fn set_blacklist(&mut self) {
@@ -226,8 +227,8 @@ impl Oort {
             self.blacklist.truncate(room);
         }
         self.blacklist.sort_unstable();
-        self.refile_each(without(&former, &self.blacklist));
-        self.refile_each(without(&self.blacklist, &former));
+        self.refile(&without(&former, &self.blacklist));
+        self.refile(&without(&self.blacklist, &former));
     }
 }
 
@@ -238,7 +239,7 @@ impl Sampler for Oort {
 
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
         let changed = self.watch.catch_up(request);
-        self.refile_each(changed);
+        self.refile(&changed);
         if !(self.candidates.all().is_empty() && request.must_pick) {
             return self.pick(request, rng);
         }
@@ -248,7 +249,7 @@ impl Sampler for Oort {
             self.candidates.admit(client, self.arms[client.index()]);
         }
         let picked = self.pick(request, rng);
-        self.refile_each(blacklisted);
+        self.refile(&blacklisted);
         picked
     }
 
@@ -261,8 +262,8 @@ impl Sampler for Oort {
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {
-        let replacements = std::mem::take(&mut self.unheard);
-        self.refile_each(replacements);
+        let replacements = Vec::from_iter(std::mem::take(&mut self.unheard));
+        self.refile(&replacements);
         let (mut exploited_reward, mut exploited) = (0.0, 0.0);
         for entry in feedback {
             match entry.outcome {
@@ -313,7 +314,7 @@ impl Sampler for Oort {
         self.candidates = Candidates::new(self.arms.len());
         self.set_speeds();
         self.set_blacklist();
-        self.refile_each(self.watch.available().to_vec());
+        self.refile(&self.watch.available().to_vec());
         Ok(())
     }
 

@@ -106,3 +106,15 @@ fn a_plateau_among_the_exploited_lifts_the_speed_penalty() {
     }
     assert!(oort.arms.iter().map(|arm| arm.speed).eq([1.0, 1.0, 1.0, 0.25]));
 }
+
+#[test]
+fn a_client_is_explored_once_in_a_step_and_again_after_it_has_dropped_out() {
+    let mut oort = oort("exploration = 1\nexploration_min = 1\nwindow = 1\nthreshold = 0", [1, 2, 3, 4]);
+    let everyone = [0, 1, 2, 3].map(ClientId);
+    let mut rng = stream(0, Purpose::Sampling, [0, 0]);
+    let mut replace =
+        |oort: &mut Oort, round| oort.select(&Request::new(round, 1, &everyone, true).replacing(true), &mut rng);
+    assert_eq!([replace(&mut oort, 2), replace(&mut oort, 2)], [[ClientId(0)], [ClientId(1)]]);
+    oort.observe(2, &[Feedback::new(ClientId(0), Outcome::Dropped, None, 0)]);
+    assert_eq!(replace(&mut oort, 3), [ClientId(0)]);
+}
