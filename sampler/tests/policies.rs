@@ -1,6 +1,6 @@
 //! What every policy must do, under any feedback.
 
-use fedclock_base::{Purpose, stream};
+use fedclock_base::{Purpose, Rng, stream};
 use fedclock_sampler::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

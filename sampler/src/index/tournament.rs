@@ -3,7 +3,7 @@
 use crate::ClientId;
 
 /// How many entries of a level compete for one entry of the level above.
-const GROUP: usize = 8;
+const GROUP: usize = u8::BITS as usize;
 
 /// A tournament tree. Unlike a heap it keeps the clients in their order, so any client's key can be changed.
 pub struct Tournament<K> {
@@ -77,16 +77,16 @@ impl<K: Copy + Ord> Tournament<K> {
     pub fn under(&self, bound: K) -> Vec<ClientId> {
         let mut groups = vec![0];
         for level in self.levels.iter().rev() {
-            // Every place is written, and only those that pass are counted. A branch here could not be predicted.
-            let mut places = vec![0; groups.len() * GROUP];
-            let mut passed = 0;
-            for group in groups {
-                for (place, &key) in (group * GROUP as u32..).zip(&level[group as usize]) {
-                    places[passed] = place;
-                    passed += usize::from(key < bound);
+            // In a loop of their own, the reads of the groups wait for memory together.
+            let marks: Vec<u8> = groups.iter().map(|&group| marks_under(&level[group as usize], bound)).collect();
+            let mut places = Vec::with_capacity(groups.len());
+            for (group, mut marks) in groups.into_iter().zip(marks) {
+                while marks != 0 {
+                    places.push(group * GROUP as u32 + marks.trailing_zeros());
+                    // This clears the lowest mark.
+                    marks &= marks - 1;
                 }
             }
-            places.truncate(passed);
             groups = places;
         }
         groups.into_iter().map(ClientId).collect()
@@ -120,6 +120,11 @@ fn grouped<K: Copy>(keys: impl ExactSizeIterator<Item = K>, ceiling: K) -> Vec<[
         *entry = key;
     }
     groups
+}
+
+/// A bit for each key of `group`, from the lowest bit on, that says whether the key is under `bound`.
+fn marks_under<K: Ord>(group: &[K; GROUP], bound: K) -> u8 {
+    group.iter().rev().fold(0, |marks, key| marks << 1 | u8::from(*key < bound))
 }
 
 fn least_of<K: Copy + Ord>(group: &[K; GROUP]) -> K {
