@@ -73,6 +73,8 @@ pub(crate) struct Oort {
     total_reward: f64,
     watch: Watch,
     candidates: Candidates,
+    /// Former candidates, which the next request files anew.
+    withdrawn: Vec<ClientId>,
 }
 
 /// What Oort has learnt, apart from what follows from the clients and the settings.
@@ -108,6 +110,7 @@ impl Oort {
             total_reward: arms.iter().map(|arm| arm.reward).sum(),
             watch: Watch::new(clients.len()),
             candidates: Candidates::new(clients.len()),
+            withdrawn: Vec::new(),
             config,
             arms,
             durations,
@@ -129,20 +132,29 @@ impl Oort {
         }
     }
 
-    /// Files `clients` anew, after anything has changed that decides whether they may be picked.
+    /// Admits those of `clients` that may be picked to the candidates, and dismisses the others.
     fn refile(&mut self, clients: &[ClientId]) {
         for batch in clients.chunks(BATCH) {
             // In a loop of their own, the reads of the arms wait for memory together.
             let arms: Vec<Arm> = batch.iter().map(|client| self.arms[client.index()]).collect();
             for (&client, arm) in batch.iter().zip(arms) {
-                self.candidates.dismiss(client, arm);
                 if self.watch.available().contains(client) && self.blacklist.binary_search(&client).is_err() {
                     self.candidates.admit(client, arm);
+                } else {
+                    self.candidates.dismiss(client, arm);
                 }
                 if self.unheard.contains(&client) {
                     self.candidates.hold_back(client);
                 }
             }
+        }
+    }
+
+    /// Takes `client` out of the candidates until the next request, because what it is filed by is about to change.
+    fn withdraw(&mut self, client: ClientId) {
+        if self.candidates.all().contains(client) {
+            self.candidates.dismiss(client, self.arms[client.index()]);
+            self.withdrawn.push(client);
         }
     }
 
@@ -203,8 +215,7 @@ impl Oort {
     }
 
     fn hear(&mut self, client: ClientId, round: u32, reward: Option<f64>) {
-        // A candidate is filed under its reward, so it must leave before that changes.
-        self.candidates.dismiss(client, self.arms[client.index()]);
+        self.withdraw(client);
         let (arm, record) = (&mut self.arms[client.index()], &mut self.records[client.index()]);
         if let Some(reward) = reward {
             self.total_reward += reward - arm.reward;
@@ -216,7 +227,6 @@ impl Oort {
             self.overused.push(client);
         }
         record.times_heard += 1;
-        self.refile(&[client]);
     }
 
     fn set_blacklist(&mut self) {
@@ -238,7 +248,8 @@ impl Sampler for Oort {
     }
 
     fn select(&mut self, request: &Request, rng: &mut Rng) -> Vec<ClientId> {
-        let changed = self.watch.catch_up(request);
+        let mut changed = self.watch.catch_up(request);
+        changed.append(&mut self.withdrawn);
         self.refile(&changed);
         if !(self.candidates.all().is_empty() && request.must_pick) {
             return self.pick(request, rng);
@@ -262,8 +273,9 @@ impl Sampler for Oort {
     }
 
     fn observe(&mut self, round: u32, feedback: &[Feedback]) {
-        let replacements = Vec::from_iter(std::mem::take(&mut self.unheard));
-        self.refile(&replacements);
+        for client in std::mem::take(&mut self.unheard) {
+            self.withdraw(client);
+        }
         let (mut exploited_reward, mut exploited) = (0.0, 0.0);
         for entry in feedback {
             match entry.outcome {
