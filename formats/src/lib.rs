@@ -15,4 +15,6 @@ pub mod names;
 #[doc(hidden)]
 pub mod npy;
 #[doc(hidden)]
+pub mod records;
+#[doc(hidden)]
 pub mod totals;

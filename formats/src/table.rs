@@ -1,9 +1,8 @@
 //! Reads a CSV as spreadsheets save it: any usual separator, decimal points or commas, any case and order of columns,
 //! blank rows, and titles above the header.
 
-use csv::{Reader, ReaderBuilder, StringRecord};
+use crate::records::{Record, Records};
 use std::cell::RefCell;
-use std::ops::Range;
 
 /// How many rows of titles and notes may stand above the header.
 const TITLE_ROWS: usize = 50;
@@ -16,19 +15,35 @@ pub struct Table<'t> {
     separator: u8,
 }
 
+/// Why a text gave no [`Table`].
+#[doc(hidden)]
+pub enum NoTable {
+    /// No row has the required columns. A search for other columns may still succeed.
+    NoHeader(String),
+    /// The search came to a row that is over a limit.
+    RowTooLarge(String),
+}
+
 impl<'t> Table<'t> {
     /// The header is the first row that has all the `required` columns. Each comes with the names that it may have,
     /// the usual one first.
     pub fn new(text: &'t str, required: &[&[&str]]) -> Result<Self, String> {
+        Self::search(text, required).map_err(|(NoTable::NoHeader(cause) | NoTable::RowTooLarge(cause))| cause)
+    }
+
+    /// As [`Table::new`], for a caller that has its own words for a missing header.
+    #[doc(hidden)]
+    pub fn search(text: &'t str, required: &[&[&str]]) -> Result<Self, NoTable> {
         let mut closest = (required.to_vec(), 0);
         for separator in *b",;\t|" {
             let mut records = Records::new(text, separator);
             for _ in 0..=TITLE_ROWS {
-                let Some(line) = records.advance() else { break };
-                let has = |names: &[&str]| records.cells().any(|cell| names.iter().any(|name| same(cell, name)));
+                let Some(record) = records.next_row().map_err(NoTable::RowTooLarge)? else { break };
+                let line = record.line;
+                let has = |names: &[&str]| record.cells().any(|cell| names.iter().any(|name| same(cell, name)));
                 let missing: Vec<&[&str]> = required.iter().copied().filter(|names| !has(names)).collect();
                 if missing.is_empty() {
-                    let mut columns: Vec<String> = records.cells().map(String::from).collect();
+                    let mut columns: Vec<String> = record.cells().map(String::from).collect();
                     while columns.pop_if(|name| name.is_empty()).is_some() {}
                     return Ok(Self { records, columns, header_line: line, separator });
                 }
@@ -38,10 +53,10 @@ impl<'t> Table<'t> {
             }
         }
         let names: Vec<&str> = closest.0.iter().map(|names| names[0]).collect();
-        Err(match closest.1 {
+        Err(NoTable::NoHeader(match closest.1 {
             0 => format!("found no header; the file needs the columns {}", names.join(",")),
             line => format!("line {line}: the header has no column `{}`", names.join("` or `")),
-        })
+        }))
     }
 
     /// The names in the header. One may be empty, as that of the index which pandas writes.
@@ -74,19 +89,19 @@ impl<'t> Table<'t> {
     pub fn for_each_row(mut self, mut visit: impl FnMut(&Row) -> Result<(), String>) -> Result<(), String> {
         let numbers = RefCell::new(Numbers::new(self.separator));
         let mut rows = 0;
-        while let Some(line) = self.records.advance() {
-            if self.records.spans_lines {
+        while let Some(record) = self.records.next_row()? {
+            let line = record.line;
+            if record.spans_lines {
                 return Err(format!(
                     "line {line}: a quote is not closed on its line, so it swallows the rows below; cells may not hold line breaks"
                 ));
             }
-            let record = &self.records.record;
-            if (self.columns.len()..record.len()).any(|column| !record[column].trim().is_empty()) {
+            if (self.columns.len()..record.width()).any(|column| !record.cell(column).is_empty()) {
                 return Err(format!(
                     "line {line}: the row has more cells than the header; is there a separator inside a number?"
                 ));
             }
-            if let Err(cause) = visit(&Row { line, record, columns: &self.columns, numbers: &numbers }) {
+            if let Err(cause) = visit(&Row { record, columns: &self.columns, numbers: &numbers }) {
                 // A misread number may be what is really wrong.
                 return Err(match numbers.into_inner().confirm() {
                     Ok(()) => cause,
@@ -108,8 +123,7 @@ fn same(cell: &str, name: &str) -> bool {
 
 /// A row under the header. Its errors name the line and the column.
 pub struct Row<'r> {
-    line: u64,
-    record: &'r StringRecord,
+    record: Record<'r>,
     columns: &'r [String],
     numbers: &'r RefCell<Numbers>,
 }
@@ -117,20 +131,20 @@ pub struct Row<'r> {
 impl<'r> Row<'r> {
     /// The row's line in the file, counting from 1.
     pub fn line(&self) -> u64 {
-        self.line
+        self.record.line
     }
 
     /// The cell without the spaces around it. It may be empty.
     #[inline]
     pub fn cell(&self, column: usize) -> &'r str {
-        trim(self.record.get(column).unwrap_or_default())
+        self.record.cell(column)
     }
 
     /// A cell that must not be empty.
     #[inline]
     pub fn text(&self, column: usize) -> Result<&'r str, String> {
         match self.cell(column) {
-            "" => Err(format!("line {}: `{}` is missing", self.line, self.columns[column].escape_debug())),
+            "" => Err(format!("line {}: `{}` is missing", self.line(), self.columns[column].escape_debug())),
             cell => Ok(cell),
         }
     }
@@ -139,69 +153,10 @@ impl<'r> Row<'r> {
     #[inline]
     pub fn number(&self, column: usize) -> Result<f64, String> {
         let cell = self.text(column)?;
-        self.numbers.borrow_mut().parse(cell, self.line).ok_or_else(|| {
+        self.numbers.borrow_mut().parse(cell, self.line()).ok_or_else(|| {
             let (name, cell) = (self.columns[column].escape_debug(), &cell[..cell.floor_char_boundary(60)]);
-            format!("line {}: `{name}` is {cell:?}, which is not a plain number", self.line)
+            format!("line {}: `{name}` is {cell:?}, which is not a plain number", self.line())
         })
-    }
-}
-
-/// The rows that hold anything.
-struct Records<'t> {
-    text: &'t [u8],
-    reader: Reader<&'t [u8]>,
-    record: StringRecord,
-    /// Whether a quoted cell of `record` holds a line break.
-    spans_lines: bool,
-    /// The line that the reader is on. Its own count knows only "\n".
-    line: u64,
-}
-
-impl<'t> Records<'t> {
-    fn new(text: &'t str, separator: u8) -> Self {
-        let text = text.as_bytes();
-        let reader = ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text);
-        Self { text, reader, record: StringRecord::new(), spans_lines: false, line: 1 }
-    }
-
-    fn cells(&self) -> impl Iterator<Item = &str> {
-        self.record.iter().map(trim)
-    }
-
-    /// Moves to the next row, and returns the line that it starts on.
-    fn advance(&mut self) -> Option<u64> {
-        loop {
-            let start = self.reader.position().byte() as usize;
-            if !self.reader.read_record(&mut self.record).expect("flexible rows of valid text always parse") {
-                return None;
-            }
-            // The reader went over the line breaks before the row, the row, and at most one break after it.
-            let end = self.reader.position().byte() as usize;
-            let is_text = |at: &usize| !matches!(self.text[*at], b'\n' | b'\r');
-            let first = (start..end).find(is_text).unwrap_or(end);
-            let last = (first..end).rfind(is_text).unwrap_or(end);
-            let line = self.line + self.breaks(start..first);
-            let inside = if self.text[first..last].contains(&b'"') { self.breaks(first..last) } else { 0 };
-            (self.spans_lines, self.line) = (inside > 0, line + inside + self.breaks(last..end));
-            if self.cells().any(|cell| !cell.is_empty()) {
-                return Some(line);
-            }
-        }
-    }
-
-    fn breaks(&self, range: Range<usize>) -> u64 {
-        let is_break =
-            |&at: &usize| self.text[at] == b'\r' || self.text[at] == b'\n' && !self.text[..at].ends_with(b"\r");
-        range.filter(is_break).count() as u64
-    }
-}
-
-/// As `str::trim`, but quick on the many cells that have nothing to trim.
-#[inline]
-fn trim(cell: &str) -> &str {
-    match cell.as_bytes() {
-        [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic() => cell,
-        _ => cell.trim(),
     }
 }
 

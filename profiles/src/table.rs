@@ -8,7 +8,7 @@ use crate::entry::{Entry, Field, Form, LISTS, TIMES};
 use crate::file::{self, Device, Devices, Kind};
 use crate::transposed;
 use fedclock_base::{IdKey, VirtualTime};
-use fedclock_formats::table::{Row, Table};
+use fedclock_formats::table::{NoTable, Row, Table};
 use std::io::{self, Write};
 
 /// What the column that holds a device's id may be called.
@@ -17,7 +17,7 @@ const ID: &[&str] = &["client", "client_id", "id"];
 const FORMULA: [char; 5] = ['=', '+', '-', '@', '\''];
 
 pub(crate) fn read(text: &str, wanted: Option<Kind>) -> Result<Devices, String> {
-    read_rows(text, wanted).or_else(|cause| match transposed::turned(text) {
+    read_rows(text, wanted).or_else(|cause| match transposed::turned(text)? {
         Some(turned) => read_rows(&turned, wanted).map_err(|cause| {
             format!("the table has a column for each device, and its columns count as lines: {cause}")
         }),
@@ -26,14 +26,18 @@ pub(crate) fn read(text: &str, wanted: Option<Kind>) -> Result<Devices, String> 
 }
 
 fn read_rows(text: &str, wanted: Option<Kind>) -> Result<Devices, String> {
-    let has_any = |names: &[&str]| Table::new(text, &[names]).is_ok();
+    let has_header = |required: &[&[&str]]| match Table::search(text, required) {
+        Ok(_) => Ok(true),
+        Err(NoTable::NoHeader(_)) => Ok(false),
+        Err(NoTable::RowTooLarge(cause)) => Err(cause),
+    };
     let form = match wanted {
         Some(Kind::Capacity) => Form::Capacity,
-        None if has_any(&[COMPUTATION, COMMUNICATION]) => Form::Capacity,
-        _ if Table::new(text, &[&TIMES[..1], &TIMES[1..2], &TIMES[2..]]).is_ok() => Form::Interval,
-        _ if has_any(&LISTS) => Form::Lists,
+        None if has_header(&[&[COMPUTATION, COMMUNICATION]])? => Form::Capacity,
+        _ if has_header(&[&TIMES[..1], &TIMES[1..2], &TIMES[2..]])? => Form::Interval,
+        _ if has_header(&[&LISTS])? => Form::Lists,
         Some(Kind::Availability) => Form::Interval,
-        None if has_any(&TIMES) => Form::Interval,
+        None if has_header(&[&TIMES])? => Form::Interval,
         None => {
             return Err("found no header; a profile is a CSV of client,computation,communication or of \
                         client,start,end,period, or else JSON or a pickle of protocol 2 to 5. A table from pandas \

@@ -10,7 +10,7 @@ use crate::loaded::{ClientRun, Loaded, Owners};
 use crate::samples::{Samples, Shape};
 use crate::splits::{BySplit, Split};
 use fedclock_base::{Error, IdKey, Input, Result, read_text};
-use fedclock_formats::table::{Row, Table};
+use fedclock_formats::table::{NoTable, Row, Table};
 use fedclock_formats::totals::names_a_total;
 use std::path::Path;
 
@@ -82,8 +82,11 @@ impl<'a> CsvFile<'a> {
 
     fn parse(&self, config: &DataConfig, split: Split) -> Result<Rows<'a>, String> {
         let label_name = config.label_column.as_deref().unwrap_or("label");
-        let table = Table::new(&self.text, &[&[label_name]]).map_err(|_| {
-            format!("found no header with a column {label_name:?}; name the column of labels in data.label_column")
+        let table = Table::search(&self.text, &[&[label_name]]).map_err(|failure| match failure {
+            NoTable::NoHeader(_) => {
+                format!("found no header with a column {label_name:?}; name the column of labels in data.label_column")
+            }
+            NoTable::RowTooLarge(cause) => cause,
         })?;
         let header = Header { config, names: table.columns(), split };
         let label_column = table.column(&[label_name])?;
