@@ -1,7 +1,6 @@
-//! Reads compressed files and tar or zip archives in memory. Nothing is ever unpacked to disk.
+//! Reads compressed files and tar or zip archives as streams. No name in an archive ever becomes a path on the disk.
 
-use crate::files::is_hidden;
-use crate::limits::{LIMIT_BYTES, LIMIT_MIB};
+use crate::files::{check_file_size, is_hidden};
 use fedclock_base::{Error, Result};
 use std::fmt::Display;
 use std::io::{self, Cursor, Read};
@@ -75,10 +74,7 @@ impl Archive<'_> {
     /// `size` is the number of bytes that the archive says the member has.
     fn visit_member(&self, name: &Path, size: u64, content: &mut dyn Read, visit: Visit) -> Result<()> {
         let name: PathBuf = name.iter().filter(|&part| part != "." && part != "/").collect();
-        if size > LIMIT_BYTES {
-            let cause = format!("the file is larger than the limit of {LIMIT_MIB} MiB");
-            return Err(Error::in_file(&self.path.join(name), cause));
-        }
+        check_file_size(&self.path.join(&name), size)?;
         if name.iter().any(is_hidden) {
             return Ok(());
         }

@@ -1,6 +1,8 @@
 //! Augmentation: each time that a client trains on an image, the image is shifted and mirrored at random.
 
+use crate::matrix::Matrix;
 use crate::samples::{ChannelsLast, Features, Samples, Shape};
+use bytemuck::Pod;
 use fedclock_base::{Invalid, Purpose, check, stream};
 use rand::Rng as _;
 use serde::{Deserialize, Serialize};
@@ -73,20 +75,21 @@ impl Augment {
 impl Samples {
     /// A copy of these rows, in this order, each in its view.
     pub fn viewed(&self, rows: &[u32], shape: Shape, views: impl Iterator<Item = View>) -> Self {
-        let mut copy = self.select(rows);
-        match &mut copy.features {
-            Features::Bytes(table) => apply_to_each(table, shape, views),
-            Features::Floats(table) => apply_to_each(table, shape, views),
+        let labels = self.labels_of(rows);
+        match &self.features {
+            Features::Bytes(table) => Self::bytes(viewed_values(table, rows, shape, views), shape.len(), labels),
+            Features::Floats(table) => Self::floats(viewed_values(table, rows, shape, views), shape.len(), labels),
         }
-        copy
     }
 }
 
-fn apply_to_each<T: Copy + Default>(table: &mut ndarray::Array2<T>, shape: Shape, views: impl Iterator<Item = View>) {
-    if !table.is_standard_layout() {
-        *table = table.as_standard_layout().into_owned();
-    }
-    let values = table.as_slice_mut().expect("the layout is standard");
+fn viewed_values<T: Pod + Send + Default>(
+    table: &Matrix<T>,
+    rows: &[u32],
+    shape: Shape,
+    views: impl Iterator<Item = View>,
+) -> Vec<T> {
+    let mut values = table.values_of(rows.iter().map(|&row| row as usize));
     let mut original = vec![T::default(); shape.pixels()];
     for (image, view) in values.chunks_exact_mut(shape.len()).zip(views) {
         for channel in image.chunks_exact_mut(shape.pixels()) {
@@ -94,6 +97,7 @@ fn apply_to_each<T: Copy + Default>(table: &mut ndarray::Array2<T>, shape: Shape
             view.cut(&original, shape.width, channel);
         }
     }
+    values
 }
 
 impl View {

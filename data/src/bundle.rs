@@ -4,8 +4,10 @@ use crate::archives::Archive;
 use crate::files::{Files, has_extension, list};
 use crate::progress::{Progress, in_parallel};
 use crate::splits::Split;
+use crate::spool::Spool;
 use fedclock_base::{Error, Result};
 use serde::Serialize;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// How many folders down a file may be. This is deep enough for `femnist/data/train/shard.json`.
@@ -87,9 +89,11 @@ impl<'a> Bundle<'a> {
         let mut results = Vec::new();
         archive.for_each_file(&mut |name, reader| {
             let Some(index) = chosen.iter().position(|file| file.name == name) else { return Ok(()) };
-            let mut bytes = Vec::new();
-            reader.read_to_end(&mut bytes).map_err(|cause| archive.damaged(cause))?;
             let path = self.root.join(name);
+            let bytes = Spool::read_all(reader).map_err(|cause| match cause.kind() {
+                ErrorKind::OutOfMemory => Error::in_file(&path, cause),
+                _ => archive.damaged(cause),
+            })?;
             let content = decode(&path, &bytes)?;
             results.push((index, Decoded { path, split: chosen[index].split, content }));
             progress.step();

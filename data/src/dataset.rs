@@ -103,7 +103,7 @@ impl Dataset {
         ClientRows { samples: Cow::Owned(samples), rows }
     }
 
-    /// A copy of the client's samples at its [`probe_positions`].
+    /// The client's samples at its [`probe_positions`].
     pub fn probe_samples(&self, client: u32) -> Samples {
         let positions = probe_positions(self.sizes[client as usize]);
         let ClientRows { samples, rows } = self.client_rows(client, positions);
@@ -140,8 +140,10 @@ impl Dataset {
             return 0.0;
         }
         let is_zero: Vec<bool> = match &samples.features {
-            Features::Bytes(table) => table.iter().take(VALUES_LOOKED_AT).map(|&value| value == 0).collect(),
-            Features::Floats(table) => table.iter().take(VALUES_LOOKED_AT).map(|&value| value == 0.0).collect(),
+            Features::Bytes(table) => table.rows().flatten().take(VALUES_LOOKED_AT).map(|&value| value == 0).collect(),
+            Features::Floats(table) => {
+                table.rows().flatten().take(VALUES_LOOKED_AT).map(|&value| value == 0.0).collect()
+            }
         };
         let zeros = is_zero.iter().filter(|&&zero| zero).count();
         zeros as f64 / is_zero.len() as f64

@@ -1,11 +1,16 @@
 //! Listing a data set's files, and taking their digests before any of them is decoded.
 
 use crate::cache;
-use crate::limits::LIMIT_MIB;
+use crate::limits::{LIMIT_BYTES, LIMIT_MIB};
 use crate::progress::in_parallel;
-use fedclock_base::{Error, Input, Result, digest, read_input};
+use crate::spool::Spool;
+use bytes::Bytes;
+use fedclock_base::{Error, Input, Result, digest, digest_file};
 use fedclock_formats::lfs::is_lfs_pointer;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 /// Files whose digests are known. Their content is not kept, so that they need not all be in memory at once.
@@ -15,28 +20,61 @@ pub(crate) struct Files {
     pub(crate) inputs: Vec<Input>,
     /// The size of all the files together.
     bytes: u64,
+    /// The content of those that are pipes, by their index, since a pipe can be read only once.
+    piped: BTreeMap<usize, Bytes>,
+}
+
+/// What the first reading of a file found.
+struct Survey {
+    sha256: String,
+    bytes: u64,
+    /// The content, if the file is a pipe.
+    piped: Option<Bytes>,
+}
+
+impl Survey {
+    fn of(path: &Path) -> Result<Self> {
+        let failed = |cause| Error::in_file(path, cause);
+        let metadata = path.metadata().map_err(failed)?;
+        if !metadata.is_file() {
+            let content = copy_of(path)?;
+            refuse_lfs_pointer(path, &content)?;
+            return Ok(Self { sha256: digest(&content), bytes: content.len() as u64, piped: Some(content) });
+        }
+        check_file_size(path, metadata.len())?;
+        refuse_lfs_pointer(path, &start_of(path)?)?;
+        Ok(Self { sha256: digest_file(path).map_err(failed)?, bytes: metadata.len(), piped: None })
+    }
 }
 
 impl Files {
     pub(crate) fn new(paths: Vec<PathBuf>) -> Result<Self> {
-        let sizes_and_inputs = in_parallel("reading files", paths.iter(), |path| {
-            let (content, input) = read_input(path, LIMIT_MIB)?;
-            refuse_lfs_pointer(path, &content)?;
-            Ok((content.len() as u64, input))
-        })?;
-        let bytes = sizes_and_inputs.iter().map(|(size, _)| size).sum();
-        let inputs = sizes_and_inputs.into_iter().map(|(_, input)| input).collect();
-        Ok(Self { paths, inputs, bytes })
+        let surveys = in_parallel("reading files", paths.iter(), |path| Survey::of(path))?;
+        let mut files = Self { inputs: Vec::with_capacity(paths.len()), paths, bytes: 0, piped: BTreeMap::new() };
+        for (index, Survey { sha256, bytes, piped }) in surveys.into_iter().enumerate() {
+            files.inputs.push(Input::new(&files.paths[index], sha256));
+            files.bytes += bytes;
+            files.piped.extend(piped.map(|content| (index, content)));
+        }
+        Ok(files)
     }
 
     /// Reads one of the files again, and checks that it still has its digest.
-    pub(crate) fn read(&self, index: usize) -> Result<Vec<u8>> {
+    pub(crate) fn read(&self, index: usize) -> Result<Bytes> {
+        if let Some(content) = self.piped.get(&index) {
+            return Ok(content.clone());
+        }
         let path = &self.paths[index];
-        let (content, input) = read_input(path, LIMIT_MIB)?;
-        if input != self.inputs[index] {
+        let content = copy_of(path)?;
+        if digest(&content) != self.inputs[index].sha256 {
             return Err(Error::in_file(path, "the file changed while it was being read"));
         }
         Ok(content)
+    }
+
+    /// The digest of each file's content, as a part of a key for the cache.
+    pub(crate) fn digests(&self) -> Vec<&str> {
+        self.inputs.iter().map(|input| input.sha256.as_str()).collect()
     }
 
     /// One digest of the content of all the files, and of their names under `root`.
@@ -53,6 +91,32 @@ impl Files {
     pub(crate) fn are_slow_to_decode(&self) -> bool {
         cache::is_slow(self.paths.len(), self.bytes)
     }
+}
+
+/// The content of a file. A large one is copied to the cache's folder and mapped from there, so that it need not fit in
+/// memory and no other program can change it.
+fn copy_of(path: &Path) -> Result<Bytes> {
+    let failed = |cause| Error::in_file(path, cause);
+    let file = File::open(path).map_err(failed)?;
+    let content = Spool::read_all(file.take(LIMIT_BYTES + 1)).map_err(failed)?;
+    check_file_size(path, content.len() as u64)?;
+    Ok(content)
+}
+
+/// Enough of a file's first bytes to tell what kind of file it is.
+pub(crate) fn start_of(path: &Path) -> Result<Vec<u8>> {
+    const BYTES: usize = 64;
+    let mut start = Vec::with_capacity(BYTES);
+    let read = File::open(path).and_then(|file| file.take(BYTES as u64).read_to_end(&mut start));
+    read.map_err(|cause| Error::in_file(path, cause))?;
+    Ok(start)
+}
+
+pub(crate) fn check_file_size(path: &Path, bytes: u64) -> Result<()> {
+    if bytes > LIMIT_BYTES {
+        return Err(Error::in_file(path, format!("the file is larger than the limit of {LIMIT_MIB} MiB")));
+    }
+    Ok(())
 }
 
 /// `start` is the first bytes of the file at `path`.

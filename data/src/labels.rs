@@ -1,5 +1,6 @@
 //! Labels as files have them, which are numbers or the names of classes, and how they become class numbers.
 
+use crate::key_column::KeyColumn;
 use crate::limits::MAX_CLASSES;
 use crate::loaded::Classes;
 use crate::spelling::Spellings;
@@ -24,14 +25,14 @@ pub(crate) struct Numbered {
 /// The labels of a text file, as they are written there.
 pub(crate) struct TextLabels<'a> {
     pub(crate) path: &'a Path,
-    labels: Vec<IdKey>,
+    labels: KeyColumn,
     /// The line that each label is on.
     lines: Vec<u64>,
 }
 
 impl<'a> TextLabels<'a> {
     pub(crate) fn new(path: &'a Path) -> Self {
-        Self { path, labels: Vec::new(), lines: Vec::new() }
+        Self { path, labels: KeyColumn::default(), lines: Vec::new() }
     }
 
     pub(crate) fn push(&mut self, label: &str, line: u64) {

@@ -4,7 +4,8 @@
 //!
 //! 1. `config` holds the `[data]` section, and `validate` checks it.
 //! 2. One of the readers in `sources` turns the user's files into a `Loaded`, which has the samples as the files give
-//!    them. If decoding is slow, `cache` keeps the result on disk.
+//!    them. It collects them in a `spool`, which goes to disk if they are many. `cache` then keeps all but the
+//!    smallest results in a file that every learner maps.
 //! 3. `prepare` sets samples aside for evaluation, divides the rest among the clients and returns a `Dataset`.
 //!
 //! Synthetic data skips the second step, since its samples are made when they are needed.
@@ -21,9 +22,12 @@ mod dataset;
 mod divergence;
 mod files;
 mod flips;
+mod key_column;
 mod labels;
 mod limits;
 mod loaded;
+mod mapping;
+mod matrix;
 mod mean_labels;
 mod partition;
 mod prepare;
@@ -32,6 +36,7 @@ mod samples;
 mod sources;
 mod spelling;
 mod splits;
+mod spool;
 mod synthetic;
 mod test_dealing;
 #[cfg(test)]
@@ -45,6 +50,7 @@ pub use {
     config::DataConfig,
     dataset::{ClientRows, Dataset, probe_positions},
     loaded::Owners,
+    matrix::Matrix,
     samples::{Features, Samples, Shape},
     sources::find_fashion_mnist,
 };

@@ -1,5 +1,6 @@
 //! What a reader returns: the samples as the files give them, before they are divided among clients.
 
+use crate::key_column::KeyColumn;
 use crate::samples::{Samples, Shape};
 use fedclock_base::{IdKey, Invalid, Purpose, Result, stream};
 use fedclock_protocol::MAX_CLIENTS;
@@ -86,6 +87,18 @@ impl Owners {
         Ok(Self { ids, train: owner_of_each_sample(train), test: owner_of_each_sample(test) })
     }
 
+    /// The same for a column of clients in each split.
+    pub(crate) fn of_columns(train: &KeyColumn, test: &KeyColumn) -> Result<Self, String> {
+        let once_each = |column: &KeyColumn| Vec::from_iter(column.distinct.iter().cloned().map(ClientRun::single));
+        let of_distinct = Self::new(&once_each(train), &once_each(test))?;
+        let of_rows = |column: &KeyColumn, owners: &[u32]| {
+            column.of_rows.iter().map(|&position| owners[position as usize]).collect()
+        };
+        let train = of_rows(train, &of_distinct.train);
+        let test = of_rows(test, &of_distinct.test);
+        Ok(Self { ids: of_distinct.ids, train, test })
+    }
+
     /// The client of each of these training samples.
     pub(crate) fn of_training_rows(&self, rows: &[u32]) -> Vec<u32> {
         rows.iter().map(|&row| self.train[row as usize]).collect()
@@ -165,7 +178,7 @@ mod tests {
         let owners = loaded.owners.unwrap();
         [(owners.train, loaded.train), (owners.test, loaded.test)].map(|(owners, samples)| {
             let Features::Floats(rows) = samples.features else { panic!() };
-            owners.into_iter().zip(rows.iter().map(|&row| row as usize)).collect()
+            owners.into_iter().zip(rows.values().iter().map(|&row| row as usize)).collect()
         })
     }
 

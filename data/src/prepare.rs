@@ -179,12 +179,10 @@ fn scaling(config: &DataConfig, shape: Shape, samples: &Samples) -> Result<Vec<[
 mod tests {
     use super::*;
     use crate::samples::Features;
-    use ndarray::Array2;
 
     /// Sample `i` has the one feature `i`.
     fn dataset(settings: &str, labels: &[u32], owners: Option<Vec<u32>>) -> Result<Dataset> {
-        let features = Features::Floats(Array2::from_shape_fn((labels.len(), 1), |(row, _)| row as f32));
-        let train = Samples { features, labels: labels.to_vec() };
+        let train = Samples::floats((0..labels.len()).map(|row| row as f32).collect(), 1, labels.to_vec());
         let owners = owners.map(|train| Owners { ids: vec!["a".into(), "b".into(), "c".into()], train, test: vec![] });
         let loaded =
             Loaded { shape: Shape::flat(1), classes: Classes::Numbered, test: train.select(&[0]), train, owners };
@@ -207,7 +205,7 @@ mod tests {
         let data = dataset("clients = 1\nvalidation = 0.2", &[0; 50], None).unwrap();
         let Features::Floats(held) = &data.test.features else { panic!() };
         let mut seen = data.client_rows(0, (0..40).collect()).rows;
-        seen.extend(held.iter().map(|&value| value as u32));
+        seen.extend(held.values().iter().map(|&value| value as u32));
         seen.sort_unstable();
         assert_eq!((data.sizes[0], seen), (40, (0..50).collect()));
         assert!(dataset("validation = 0.001", &[0; 50], None).is_err());

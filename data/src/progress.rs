@@ -40,6 +40,37 @@ impl Progress {
         Self { bar, total, state: Mutex::new(State { steps_done: 0, quiet_since: Instant::now() }) }
     }
 
+    /// As [`in_parallel`], for items that are only some of the task's steps.
+    pub(crate) fn in_parallel<T, U: Send, E: Send>(
+        &self,
+        items: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(T) -> Result<U, E> + Sync,
+    ) -> Result<Vec<U>, E> {
+        let threads = items.len().min(threads());
+        // After an error the queue becomes `None`. Items are taken in order, so all the earlier ones still finish.
+        let queue = Mutex::new(Some(items.enumerate()));
+        let lock_queue = || queue.lock().expect("taking an item does not panic");
+        let next_item = || lock_queue().as_mut()?.next();
+        let worker = || {
+            let mut results = Vec::new();
+            while let Some((index, item)) = next_item() {
+                let result = work(item);
+                if result.is_err() {
+                    *lock_queue() = None;
+                }
+                self.step();
+                results.push((index, result));
+            }
+            results
+        };
+        let mut results: Vec<_> = std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
+            workers.into_iter().flat_map(|worker| worker.join().expect("readers return their errors")).collect()
+        });
+        results.sort_unstable_by_key(|&(index, _)| index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
     pub(crate) fn step(&self) {
         let mut state = self.state.lock().expect("no step panics");
         state.steps_done += 1;
@@ -59,28 +90,10 @@ pub(crate) fn in_parallel<T, U: Send>(
     items: impl ExactSizeIterator<Item = T> + Send,
     work: impl Fn(T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
-    let progress = Progress::new(task, items.len());
-    let threads = items.len().min(cores()).min(MAX_THREADS);
-    // After an error the queue becomes `None`. Items are taken in order, so all the earlier ones still finish.
-    let queue = Mutex::new(Some(items.enumerate()));
-    let lock_queue = || queue.lock().expect("taking an item does not panic");
-    let next_item = || lock_queue().as_mut()?.next();
-    let worker = || {
-        let mut results = Vec::new();
-        while let Some((index, item)) = next_item() {
-            let result = work(item);
-            if result.is_err() {
-                *lock_queue() = None;
-            }
-            progress.step();
-            results.push((index, result));
-        }
-        results
-    };
-    let mut results: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().expect("readers return their errors")).collect()
-    });
-    results.sort_unstable_by_key(|&(index, _)| index);
-    results.into_iter().map(|(_, result)| result).collect()
+    Progress::new(task, items.len()).in_parallel(items, work)
+}
+
+/// How many threads [`in_parallel`] uses if there are enough items.
+pub(crate) fn threads() -> usize {
+    cores().min(MAX_THREADS)
 }

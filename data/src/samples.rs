@@ -1,6 +1,8 @@
 //! Tables of samples, and the shape that each sample of a table has.
 
-use ndarray::{Array2, Axis};
+use crate::matrix::Matrix;
+use bytemuck::Pod;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -78,8 +80,20 @@ impl ChannelsLast {
         }
     }
 
+    /// Moves the channels of each of these whole images to the front.
+    pub(crate) fn rearrange<T: Copy>(self, images: &mut [T]) {
+        let places = self.places();
+        let mut stored = Vec::new();
+        for image in images.chunks_exact_mut(places.len()) {
+            image.clone_into(&mut stored);
+            for (&value, &place) in stored.iter().zip(&places) {
+                image[place] = value;
+            }
+        }
+    }
+
     /// For each value of an image, in the file's order, the place that it has in a row of the table.
-    pub(crate) fn places(self) -> Vec<usize> {
+    fn places(self) -> Vec<usize> {
         let shape = self.shape;
         let place = |stored: usize| {
             let channel = stored % shape.channels;
@@ -94,8 +108,8 @@ impl ChannelsLast {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Features {
     /// Pixels and characters stay bytes, which takes a quarter of the memory.
-    Bytes(Array2<u8>),
-    Floats(Array2<f32>),
+    Bytes(Matrix<u8>),
+    Floats(Matrix<f32>),
 }
 
 impl Features {
@@ -114,14 +128,22 @@ pub struct Samples {
 impl Samples {
     /// A table of floats. There must be `width` values for each label.
     pub fn floats(values: Vec<f32>, width: usize, labels: Vec<u32>) -> Self {
-        let table = Array2::from_shape_vec((labels.len(), width), values).expect("each sample has every value");
-        Self { features: Features::Floats(table), labels }
+        Self { features: Features::Floats(Matrix::new(values, labels.len(), width)), labels }
     }
 
     /// A table of bytes. There must be `width` values for each label.
-    pub(crate) fn bytes(values: Vec<u8>, width: usize, labels: Vec<u32>) -> Self {
-        let table = Array2::from_shape_vec((labels.len(), width), values).expect("each sample has every value");
-        Self { features: Features::Bytes(table), labels }
+    pub fn bytes(values: Vec<u8>, width: usize, labels: Vec<u32>) -> Self {
+        Self { features: Features::Bytes(Matrix::new(values, labels.len(), width)), labels }
+    }
+
+    /// As [`Self::floats`], for values from a spool or from the cache.
+    pub(crate) fn stored_floats(values: Bytes, width: usize, labels: Vec<u32>) -> Self {
+        Self { features: Features::Floats(Matrix::of_bytes(values, labels.len(), width)), labels }
+    }
+
+    /// As [`Self::bytes`], for values from a spool or from the cache.
+    pub(crate) fn stored_bytes(values: Bytes, width: usize, labels: Vec<u32>) -> Self {
+        Self { features: Features::Bytes(Matrix::of_bytes(values, labels.len(), width)), labels }
     }
 
     #[inline]
@@ -137,33 +159,43 @@ impl Samples {
     /// The samples of all the `parts`, one after another. There must be at least one part, and all must have one shape
     /// and one type.
     pub fn join<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
-        const ALIKE: &str = "samples of one source have one shape";
         let mut bytes = Vec::new();
         let mut floats = Vec::new();
         let mut labels = Vec::new();
         for part in parts {
             match &part.features {
-                Features::Bytes(table) => bytes.push(table.view()),
-                Features::Floats(table) => floats.push(table.view()),
+                Features::Bytes(table) => bytes.push(table),
+                Features::Floats(table) => floats.push(table),
             }
             labels.extend_from_slice(&part.labels);
         }
         assert!(bytes.is_empty() || floats.is_empty(), "samples of one source have one type");
         let features = match floats.is_empty() {
-            true => Features::Bytes(ndarray::concatenate(Axis(0), &bytes).expect(ALIKE)),
-            false => Features::Floats(ndarray::concatenate(Axis(0), &floats).expect(ALIKE)),
+            true => Features::Bytes(concatenate(&bytes)),
+            false => Features::Floats(concatenate(&floats)),
         };
         Self { features, labels }
     }
 
-    /// A copy of these rows, in this order.
+    /// These rows, in this order. They share their values with this table.
     pub fn select(&self, rows: &[u32]) -> Self {
-        let rows: Vec<usize> = rows.iter().map(|&row| row as usize).collect();
         let features = match &self.features {
-            Features::Bytes(all) => Features::Bytes(all.select(Axis(0), &rows)),
-            Features::Floats(all) => Features::Floats(all.select(Axis(0), &rows)),
+            Features::Bytes(all) => Features::Bytes(all.subset(rows)),
+            Features::Floats(all) => Features::Floats(all.subset(rows)),
         };
-        let labels = rows.iter().map(|&row| self.labels[row]).collect();
-        Self { features, labels }
+        Self { features, labels: self.labels_of(rows) }
     }
+
+    pub(crate) fn labels_of(&self, rows: &[u32]) -> Vec<u32> {
+        rows.iter().map(|&row| self.labels[row as usize]).collect()
+    }
+}
+
+fn concatenate<T: Pod + Send>(parts: &[&Matrix<T>]) -> Matrix<T> {
+    let mut values = Vec::with_capacity(parts.iter().map(|part| part.value_count()).sum());
+    for row in parts.iter().flat_map(|part| part.rows()) {
+        values.extend_from_slice(row);
+    }
+    let rows = parts.iter().map(|part| part.row_count()).sum();
+    Matrix::new(values, rows, parts[0].width())
 }

@@ -157,7 +157,7 @@ mod tests {
 
     fn floats(samples: Samples) -> Array2<f32> {
         let Features::Floats(values) = samples.features else { panic!() };
-        values
+        Array2::from_shape_vec((samples.labels.len(), FEATURES), values.values().into_owned()).unwrap()
     }
 
     #[test]

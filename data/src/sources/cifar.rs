@@ -113,9 +113,7 @@ pub(super) fn read(variant: Variant, path: &Path, inputs: &mut Vec<Input>) -> Re
     };
     let bundle = Bundle::open(path, choose)?;
     inputs.extend(bundle.files.inputs.clone());
-    // Loose batches are read as quickly as an entry of the cache would be. Only unpacking an archive takes time.
-    let is_slow = !path.is_dir() && bundle.files.are_slow_to_decode();
-    cache::cached(path, ("cifar", variant, bundle.key()), is_slow, || {
+    cache::cached(path, ("cifar", variant, bundle.key()), bundle.files.are_slow_to_decode(), || {
         let parts = bundle.decode(|file, bytes| part(variant, file, bytes))?;
         if parts.len() == 1 {
             return Err(Error::in_file(path, "this is one of the data set's files; name the folder that has them all"));

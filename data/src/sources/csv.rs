@@ -3,27 +3,25 @@
 use crate::cache;
 use crate::columns::{self, FeatureNames, Header};
 use crate::config::DataConfig;
-use crate::files::refuse_lfs_pointer;
+use crate::files::Files;
+use crate::key_column::KeyColumn;
 use crate::labels::{self, Numbered, TextLabels};
-use crate::limits::{CSV_LIMIT_MIB, check_size};
-use crate::loaded::{ClientRun, Loaded, Owners};
+use crate::limits::SizeLimit;
+use crate::loaded::{Loaded, Owners};
 use crate::samples::{Samples, Shape};
 use crate::splits::{BySplit, Split};
-use fedclock_base::{Error, IdKey, Input, Result, read_text};
+use crate::spool::Spool;
+use fedclock_base::{Error, IdKey, Input, Result, decode_text};
 use fedclock_formats::table::{NoTable, Row, Table};
 use fedclock_formats::totals::names_a_total;
 use std::path::Path;
 
 pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
-    let train = CsvFile::read(path)?;
-    let test = config.test_path.as_deref().map(CsvFile::read).transpose()?;
-    let files: Vec<&CsvFile> = std::iter::once(&train).chain(&test).collect();
-    inputs.extend(files.iter().map(|file| file.input.clone()));
-
-    let digests: Vec<&String> = files.iter().map(|file| &file.input.sha256).collect();
+    let files = Files::new(std::iter::once(path.to_owned()).chain(config.test_path.clone()).collect())?;
+    inputs.extend(files.inputs.clone());
     let key = (
         "csv",
-        digests,
+        files.digests(),
         &config.label_column,
         &config.client_column,
         &config.feature_columns,
@@ -31,15 +29,22 @@ pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) ->
         &config.classes,
         config.depends_on_feature_order(),
     );
-    let bytes = files.iter().map(|file| file.text.len() as u64).sum();
-    cache::cached(path, key, cache::is_slow(files.len(), bytes), || decode(config, &train, test.as_ref()))
+    cache::cached(path, key, files.are_slow_to_decode(), || decode(config, &files))
 }
 
-fn decode(config: &DataConfig, training_file: &CsvFile, test_file: Option<&CsvFile>) -> Result<Loaded> {
-    let path = training_file.path;
-    let train = training_file.rows(config, Split::Train)?;
-    let test = match test_file {
-        Some(file) => file.rows(config, Split::Test)?,
+/// `files` has the training file, and then the test file if there is one.
+fn decode(config: &DataConfig, files: &Files) -> Result<Loaded> {
+    let limit = SizeLimit::on_disk()?;
+    let read_rows = |index: usize, split| {
+        let path = &files.paths[index];
+        let bytes = files.read(index)?;
+        let text = decode_text(path, &bytes)?;
+        Rows::parse(config, path, &text, split, limit).map_err(|cause| Error::in_file(path, cause))
+    };
+    let path = &files.paths[0];
+    let train = read_rows(0, Split::Train)?;
+    let test = match config.test_path {
+        Some(_) => read_rows(1, Split::Test)?,
         None => Rows::empty(path, train.features.clone()),
     };
     columns::check_same_features(train.feature_names(), test.feature_names())?;
@@ -50,39 +55,43 @@ fn decode(config: &DataConfig, training_file: &CsvFile, test_file: Option<&CsvFi
     let owners = if train.clients.is_empty() {
         None
     } else {
-        Some(Owners::new(&train.clients, &test.clients).map_err(|cause| Error::in_file(path, cause))?)
+        Some(Owners::of_columns(&train.clients, &test.clients).map_err(|cause| Error::in_file(path, cause))?)
     };
-    let width = train.features.len();
-    Ok(Loaded {
-        shape: Shape::flat(width),
-        classes,
-        train: Samples::floats(train.values, width, labels.train),
-        test: Samples::floats(test.values, width, labels.test),
-        owners,
-    })
+    let shape = Shape::flat(train.features.len());
+    let train = train.into_samples(labels.train)?;
+    let test = test.into_samples(labels.test)?;
+    Ok(Loaded { shape, classes, train, test, owners })
 }
 
-/// A file that has been read as text.
-struct CsvFile<'a> {
-    path: &'a Path,
-    text: String,
-    input: Input,
+/// The samples of one file.
+struct Rows<'a> {
+    /// The names of the features in lower case, in the order that a sample has them in `values`.
+    features: Vec<String>,
+    /// The features of all the samples, as floats.
+    values: Spool,
+    labels: TextLabels<'a>,
+    /// This is empty if there is no column of clients.
+    clients: KeyColumn,
 }
 
-impl<'a> CsvFile<'a> {
-    fn read(path: &'a Path) -> Result<Self> {
-        let (text, input) = read_text(path, CSV_LIMIT_MIB)?;
-        Ok(Self { path, text, input })
+impl<'a> Rows<'a> {
+    fn empty(path: &'a Path, features: Vec<String>) -> Self {
+        Self { features, values: Spool::default(), labels: TextLabels::new(path), clients: KeyColumn::default() }
     }
 
-    fn rows(&self, config: &DataConfig, split: Split) -> Result<Rows<'a>> {
-        refuse_lfs_pointer(self.path, self.text.as_bytes())?;
-        self.parse(config, split).map_err(|cause| Error::in_file(self.path, cause))
+    fn feature_names(&self) -> FeatureNames<'_> {
+        FeatureNames { path: self.labels.path, names: &self.features }
     }
 
-    fn parse(&self, config: &DataConfig, split: Split) -> Result<Rows<'a>, String> {
+    /// `labels` are the classes that the written labels stand for.
+    fn into_samples(self, labels: Vec<u32>) -> Result<Samples> {
+        let values = self.values.finish().map_err(|cause| Error::in_file(self.labels.path, cause))?;
+        Ok(Samples::stored_floats(values, self.features.len(), labels))
+    }
+
+    fn parse(config: &DataConfig, path: &'a Path, text: &str, split: Split, limit: SizeLimit) -> Result<Self, String> {
         let label_name = config.label_column.as_deref().unwrap_or("label");
-        let table = Table::search(&self.text, &[&[label_name]]).map_err(|failure| match failure {
+        let table = Table::search(text, &[&[label_name]]).map_err(|failure| match failure {
             NoTable::NoHeader(_) => {
                 format!("found no header with a column {label_name:?}; name the column of labels in data.label_column")
             }
@@ -95,8 +104,9 @@ impl<'a> CsvFile<'a> {
             header.spare(label_column)?.into_iter().partition(|&column| header.names[column].is_empty());
         let feature_columns = header.features(label_column, spare_columns)?;
 
-        let mut rows = Rows::empty(self.path, header.lower_case_names(&feature_columns));
+        let mut rows = Self::empty(path, header.lower_case_names(&feature_columns));
         let mut totals = TotalsCheck::default();
+        let mut sample = Vec::new();
         table.for_each_row(|row| {
             let line = row.line();
             // A total is known by its first cell. That says nothing if it is the label, as a class may have any name.
@@ -106,18 +116,20 @@ impl<'a> CsvFile<'a> {
             if let Some(column) = unnamed_columns.iter().find(|&&column| !row.cell(column).is_empty()) {
                 return Err(format!("line {line}: column {} has a value, but no name in the header", column + 1));
             }
+            sample.clear();
             for (&column, name) in feature_columns.iter().zip(&rows.features) {
                 let value = feature_value(row, column)? as f32;
                 if !value.is_finite() {
                     return Err(format!("line {line}: {name:?} is too large for a 32-bit float"));
                 }
-                rows.values.push(value);
+                sample.push(value);
             }
+            rows.values.push(&sample)?;
             rows.labels.push(row.text(label_column)?, line);
             if let Some(column) = client_column {
-                rows.clients.push(ClientRun::single(IdKey::new(row.text(column)?)));
+                rows.clients.push(IdKey::new(row.text(column)?));
             }
-            check_size(rows.labels.len(), feature_columns.len() * size_of::<f32>())
+            limit.check(rows.labels.len(), feature_columns.len() * size_of::<f32>())
         })?;
         totals.check_end()?;
         Ok(rows)
@@ -131,26 +143,6 @@ fn feature_value(row: &Row, column: usize) -> Result<f64, String> {
         Err(_) if row.cell(column).eq_ignore_ascii_case("true") => Ok(1.0),
         Err(_) if row.cell(column).eq_ignore_ascii_case("false") => Ok(0.0),
         Err(cause) => Err(format!("{cause}; if the column is no feature, list it in data.ignore_columns")),
-    }
-}
-
-/// The samples of one file.
-struct Rows<'a> {
-    /// The names of the features in lower case, in the order that a sample has them in `values`.
-    features: Vec<String>,
-    values: Vec<f32>,
-    labels: TextLabels<'a>,
-    /// This is empty if there is no column of clients.
-    clients: Vec<ClientRun>,
-}
-
-impl<'a> Rows<'a> {
-    fn empty(path: &'a Path, features: Vec<String>) -> Self {
-        Self { features, values: Vec::new(), labels: TextLabels::new(path), clients: Vec::new() }
-    }
-
-    fn feature_names(&self) -> FeatureNames<'_> {
-        FeatureNames { path: self.labels.path, names: &self.features }
     }
 }
 

@@ -1,8 +1,8 @@
 //! The two ends of a pass: samples go in as floats, and scores come out as losses and ranks.
 
 use super::kernels::vectorized;
-use fedclock_data::{Dataset, Features, Samples};
-use ndarray::Array2;
+use bytemuck::Pod;
+use fedclock_data::{Dataset, Features, Matrix, Samples};
 use pulp::Simd;
 
 /// Scales these rows of `samples` into `input`, with the channels last.
@@ -13,16 +13,15 @@ pub(super) fn load<S: Simd>(simd: S, data: &Dataset, samples: &Samples, rows: &[
     }
 }
 
-fn load_from<S: Simd, T: Copy + Into<f32>>(
+fn load_from<S: Simd, T: Pod + Send + Into<f32>>(
     simd: S,
     data: &Dataset,
-    table: &Array2<T>,
+    table: &Matrix<T>,
     rows: &[u32],
     input: &mut [f32],
 ) {
     let (shape, scaling) = (data.shape, &data.scaling[..]);
-    let table = table.as_slice().expect("samples are stored row by row");
-    let sample = |row: u32| &table[row as usize * shape.len()..][..shape.len()];
+    let sample = |row: u32| table.row(row as usize);
     // The rows are scattered over main memory. Touching them all first lets their cache misses overlap.
     let lines = rows.iter().flat_map(|&row| sample(row).iter().step_by(64 / size_of::<T>()));
     lines.for_each(|&value| _ = std::hint::black_box(value));

@@ -53,11 +53,10 @@ impl Table {
 
     /// Replaces its samples. It keeps its memory if they fit, since releasing memory waits for the GPU.
     pub(super) fn fill(&mut self, samples: &Samples) -> Result<()> {
-        const ROWS: &str = "samples are stored row by row";
         self.has_bytes = matches!(samples.features, Features::Bytes(_));
         match &samples.features {
-            Features::Bytes(table) => self.bytes.fill(table.as_slice().expect(ROWS))?,
-            Features::Floats(table) => self.floats.fill(table.as_slice().expect(ROWS))?,
+            Features::Bytes(table) => self.bytes.fill_from(table.value_count(), table.blocks())?,
+            Features::Floats(table) => self.floats.fill_from(table.value_count(), table.blocks())?,
         }
         self.labels.fill(bytemuck::cast_slice(&samples.labels))
     }

@@ -141,12 +141,22 @@ impl<T: Pod> Buffer<T> {
 
     /// Writes `values` at its start, and first grows if they do not fit.
     pub(super) fn fill(&mut self, values: &[T]) -> Result<()> {
-        if values.len() > self.len {
+        self.fill_from(values.len(), [values])
+    }
+
+    /// As [`Self::fill`], for `len` values that come in pieces.
+    pub(super) fn fill_from(&mut self, len: usize, pieces: impl IntoIterator<Item: AsRef<[T]>>) -> Result<()> {
+        if len > self.len {
             // The old memory is released before the new is allocated.
             *self = Self::new(&self.device, 0)?;
-            *self = Self::new(&self.device, values.len())?;
+            *self = Self::new(&self.device, len)?;
         }
-        self.write(0, values)
+        let mut written = 0;
+        for piece in pieces {
+            self.write(written, piece.as_ref())?;
+            written += piece.as_ref().len();
+        }
+        Ok(())
     }
 
     /// The first `len` values.

@@ -150,7 +150,7 @@ fn digest_of(owners: &Owners, splits: [&Samples; 2]) -> String {
     }
     for split in splits {
         if let Features::Floats(table) = &split.features {
-            digests.extend(table.as_slice().map(|values| digest(bytemuck::cast_slice(values))));
+            digests.push(digest(bytemuck::cast_slice(&table.values())));
         }
     }
     digest(digests.concat().as_bytes())

@@ -196,8 +196,8 @@ impl Batches {
         let rows = rows.iter().map(|row| distinct.partition_point(|other| other < row) as u32).collect();
         let Samples { features, labels } = samples.select(&distinct);
         let (is_bytes, features) = match features {
-            Features::Bytes(table) => (true, table.as_standard_layout().into_owned().into_raw_vec_and_offset().0),
-            Features::Floats(table) => (false, table.iter().flat_map(|value| value.to_le_bytes()).collect()),
+            Features::Bytes(table) => (true, table.values().into_owned()),
+            Features::Floats(table) => (false, table.rows().flatten().flat_map(|value| value.to_le_bytes()).collect()),
         };
         let table = Table { is_bytes, features: Packed(features), labels: Packed(labels) };
         Self { client: None, table: Some(table), rows, batch, views: None }

@@ -12,7 +12,6 @@ use fedclock_base::{Invalid, Result};
 use fedclock_data::{Dataset, Features, Owners, Samples, Shape};
 use fedclock_protocol::Packed;
 use fedclock_python::Hook;
-use ndarray::Array2;
 use std::iter::repeat_n;
 
 pub(crate) struct Division {
@@ -73,13 +72,12 @@ impl Division {
 
 /// Samples with these labels, whose features are the bytes of their row numbers.
 fn numbered(labels: Packed<u32>) -> Samples {
-    let byte = |(row, place): (usize, usize)| (row as u32).to_le_bytes()[place];
-    let table = Array2::from_shape_fn((labels.len(), size_of::<u32>()), byte);
-    Samples { features: Features::Bytes(table), labels: labels.0 }
+    let bytes = (0..labels.len() as u32).flat_map(u32::to_le_bytes).collect();
+    Samples::bytes(bytes, size_of::<u32>(), labels.0)
 }
 
 /// The rows that some of the [`numbered`] samples came from.
 fn row_numbers(samples: &Samples) -> Vec<u32> {
     let Features::Bytes(table) = &samples.features else { unreachable!("numbered samples hold bytes") };
-    table.rows().into_iter().map(|bytes| u32::from_le_bytes(std::array::from_fn(|place| bytes[place]))).collect()
+    table.rows().map(|bytes| u32::from_le_bytes(std::array::from_fn(|place| bytes[place]))).collect()
 }

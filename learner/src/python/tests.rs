@@ -2,7 +2,7 @@
 
 use super::messages::*;
 use crate::backend::Scores;
-use fedclock_data::{Features, Samples};
+use fedclock_data::Samples;
 use fedclock_protocol::{Constant, Packed, TensorInfo, ToLearner};
 use fedclock_python::{Hook, frame};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -22,8 +22,7 @@ fn the_recorded_requests_are_what_this_side_sends() {
         Hook::new(section, Some(text.as_ref()), Some(&args.parse().unwrap())).unwrap().unwrap()
     };
     let (load, build) = (hook("data", "hooks.py:load", ""), hook("model", "hooks.py:build", "scale = 7"));
-    let features = Features::Bytes(ndarray::array![[2, 4], [9, 9], [6, 8]]);
-    let stored = Samples { features, labels: vec![0, 0, 1] };
+    let stored = Samples::bytes(vec![2, 4, 9, 9, 6, 8], 2, vec![0, 0, 1]);
     let job = |weight, rate, samples| Job {
         client: "b".into(),
         size: 2,

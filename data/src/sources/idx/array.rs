@@ -1,9 +1,9 @@
 //! A file that holds one array: IDX, which may be compressed, or an `.npz`, as the Kuzushiji sets are published.
 
 use crate::archives::decompressed;
-use crate::files::{has_extension, refuse_lfs_pointer};
+use crate::files::has_extension;
 use crate::limits::{LIMIT_BYTES, LIMIT_MIB};
-use fedclock_base::{Error, Input, Result, read_input};
+use fedclock_base::{Error, Result};
 use fedclock_formats::npy;
 use std::cmp::Ordering;
 use std::fmt::Display;
@@ -25,11 +25,9 @@ pub(super) struct Array {
 }
 
 impl Array {
-    pub(super) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Self> {
-        let (bytes, input) = read_input(path, LIMIT_MIB)?;
-        inputs.push(input);
-        refuse_lfs_pointer(path, &bytes)?;
-        let array = if has_extension(path, &["npz"]) { Self::from_npz(&bytes) } else { Self::from_idx(&bytes) };
+    /// `bytes` is the content of the file at `path`.
+    pub(super) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let array = if has_extension(path, &["npz"]) { Self::from_npz(bytes) } else { Self::from_idx(bytes) };
         array.map_err(|cause| Error::in_file(path, cause))
     }
 

@@ -5,6 +5,8 @@ mod names;
 
 pub(super) use names::locate;
 
+use crate::cache;
+use crate::files::Files;
 use crate::labels::whole_label;
 use crate::limits::MAX_CLASSES;
 use crate::loaded::{Classes, Loaded};
@@ -39,14 +41,29 @@ impl Quirks {
 /// `source` is `data.source`.
 pub(super) fn read(source: &str, path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
     let set = FileSet::find(source, path)?;
-    let quirks = Quirks::of(&set.name);
-    let mut read_split = |split| -> Result<(Shape, Samples)> {
-        let images_path = set.file(split, Content::Images)?;
-        let labels_path = set.file(split, Content::Labels)?;
-        let images = Array::read(images_path, inputs)?;
-        let (shape, pixels) = upright_images(images, &quirks).map_err(|cause| Error::in_file(images_path, cause))?;
-        let labels = Array::read(labels_path, inputs)?;
-        let labels = labels_from_zero(&labels, &quirks).map_err(|cause| Error::in_file(labels_path, cause))?;
+    let mut paths = Vec::new();
+    for split in [Split::Train, Split::Test] {
+        for content in [Content::Images, Content::Labels] {
+            paths.push(set.file(split, content)?.to_owned());
+        }
+    }
+    let files = Files::new(paths)?;
+    inputs.extend(files.inputs.clone());
+    // The name of a file says whether it is IDX or npz.
+    let names: Vec<_> = files.paths.iter().map(|path| path.file_name()).collect();
+    let key = ("idx", &set.name, names, files.digests());
+    cache::cached(path, key, files.are_slow_to_decode(), || decode(path, &files, &Quirks::of(&set.name)))
+}
+
+/// `files` has the training images, their labels, the test images and their labels, in this order.
+fn decode(path: &Path, files: &Files, quirks: &Quirks) -> Result<Loaded> {
+    let read_split = |images_index: usize, labels_index: usize| -> Result<(Shape, Samples)> {
+        let images_path = &files.paths[images_index];
+        let labels_path = &files.paths[labels_index];
+        let images = Array::parse(images_path, &files.read(images_index)?)?;
+        let (shape, pixels) = upright_images(images, quirks).map_err(|cause| Error::in_file(images_path, cause))?;
+        let labels = Array::parse(labels_path, &files.read(labels_index)?)?;
+        let labels = labels_from_zero(&labels, quirks).map_err(|cause| Error::in_file(labels_path, cause))?;
         let count = pixels.len() / shape.len();
         if labels.len() != count {
             let cause = format!("there are {} labels, but {} has {count} images", labels.len(), images_path.display());
@@ -54,8 +71,8 @@ pub(super) fn read(source: &str, path: &Path, inputs: &mut Vec<Input>) -> Result
         }
         Ok((shape, Samples::bytes(pixels, shape.len(), labels)))
     };
-    let (shape, train) = read_split(Split::Train)?;
-    let (test_shape, test) = read_split(Split::Test)?;
+    let (shape, train) = read_split(0, 1)?;
+    let (test_shape, test) = read_split(2, 3)?;
     if shape != test_shape {
         return Err(Error::in_file(path, format!("the training set has {shape}, but the test set {test_shape}")));
     }
@@ -108,7 +125,6 @@ fn labels_from_zero(array: &Array, quirks: &Quirks) -> Result<Vec<u32>, String> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::Features;
     use std::io::Write;
 
     const FILES: [&str; 4] =
@@ -133,8 +149,7 @@ mod tests {
 
     #[test]
     fn gzipped_and_plain_files_read_alike() {
-        let expected =
-            Samples { features: Features::Bytes(ndarray::array![[1, 2, 3], [4, 5, 255]]), labels: vec![7, 0] };
+        let expected = Samples::bytes(vec![1, 2, 3, 4, 5, 255], 3, vec![7, 0]);
         for name in ["train-images-idx3-ubyte.gz", "train-images.idx3-ubyte.gz", "train-images-idx3-ubyte"] {
             for images in [IMAGES, &gzip(IMAGES)] {
                 let loaded = read_with(name, images, LABELS).unwrap();

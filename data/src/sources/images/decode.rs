@@ -1,12 +1,16 @@
 //! Turns PNG and JPEG images into rows of bytes of one shape.
 
-use crate::limits::check_size;
+use crate::limits::SizeLimit;
+use crate::progress::threads;
 use crate::samples::Shape;
 use fedclock_base::{Error, Invalid, Result};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageError, Rgb};
 use std::fmt::Display;
 use std::path::Path;
+
+/// About how many bytes of decoded images are in memory at a time.
+const BLOCK_BYTES: usize = 8 << 20;
 
 fn open(bytes: &[u8]) -> Result<DynamicImage, String> {
     image::load_from_memory(bytes).map_err(|cause| match cause {
@@ -46,8 +50,14 @@ impl Canvas {
     }
 
     pub(crate) fn check_room(&self, root: &Path, images: usize) -> Result<()> {
-        check_size(images, self.shape.len())
+        SizeLimit::on_disk()?
+            .check(images, self.shape.len())
             .map_err(|cause| Error::in_file(root, format!("{cause}; set a smaller data.shape")))
+    }
+
+    /// How many images to decode at a time. There is at least one for each thread.
+    pub(crate) fn images_in_block(&self) -> usize {
+        (BLOCK_BYTES / self.shape.len()).max(threads())
     }
 
     /// Decodes an image into `row`, channel by channel.

@@ -3,9 +3,10 @@
 use crate::columns::CLIENT;
 use crate::config::DataConfig;
 use crate::files::{has_extension, list};
+use crate::key_column::KeyColumn;
 use crate::labels::{self, ClassNames, Numbered, TextLabels};
-use crate::limits::CSV_LIMIT_MIB;
-use crate::loaded::{Classes, ClientRun, Owners};
+use crate::limits::CLIENT_MAP_LIMIT_MIB;
+use crate::loaded::{Classes, Owners};
 use crate::spelling::Spellings;
 use crate::splits::BySplit;
 use fedclock_base::{Error, IdKey, Input, Result, read_text};
@@ -57,7 +58,7 @@ impl Listing {
         };
         let written = BySplit { train: &train.labels, test: &test.labels };
         let Numbered { classes, labels } = labels::number_text(written, config.classes.as_deref())?;
-        let owners = Owners::new(&train.clients, &test.clients).map_err(|cause| Error::in_file(map, cause))?;
+        let owners = Owners::of_columns(&train.clients, &test.clients).map_err(|cause| Error::in_file(map, cause))?;
         Ok(Self { images: [train.images, test.images].concat(), labels, classes, owners: Some(owners) })
     }
 
@@ -148,16 +149,16 @@ fn check_level(folder: &Path, images: &[ClassImage], classes: usize) -> Result<(
 struct Map<'a> {
     images: Vec<PathBuf>,
     labels: TextLabels<'a>,
-    clients: Vec<ClientRun>,
+    clients: KeyColumn,
 }
 
 impl<'a> Map<'a> {
     fn empty(path: &'a Path) -> Self {
-        Self { images: Vec::new(), labels: TextLabels::new(path), clients: Vec::new() }
+        Self { images: Vec::new(), labels: TextLabels::new(path), clients: KeyColumn::default() }
     }
 
     fn read(root: &Path, path: &'a Path, split: &str, inputs: &mut Vec<Input>) -> Result<Self> {
-        let (text, input) = read_text(path, CSV_LIMIT_MIB)?;
+        let (text, input) = read_text(path, CLIENT_MAP_LIMIT_MIB)?;
         inputs.push(input);
         // FedScale's FEMNIST gives paths from the root, and its Open Images from the folder named after the split.
         let folders = [root.to_owned(), root.join(path.file_stem().unwrap_or_default()), root.join(split)];
@@ -181,7 +182,7 @@ impl<'a> Map<'a> {
             }
             map.images.push(image);
             map.labels.push(row.text(label)?, row.line());
-            map.clients.push(ClientRun::single(IdKey::new(row.text(client)?)));
+            map.clients.push(IdKey::new(row.text(client)?));
             Ok(())
         })?;
         Ok(map)

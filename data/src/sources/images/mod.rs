@@ -10,8 +10,10 @@ use crate::config::DataConfig;
 use crate::files::Files;
 use crate::limits::LIMIT_MIB;
 use crate::loaded::Loaded;
-use crate::progress::in_parallel;
+use crate::progress::Progress;
 use crate::samples::Samples;
+use crate::spool::Spool;
+use bytes::Bytes;
 use fedclock_base::{Error, Input, Result, read_input};
 use listing::Listing;
 use std::path::Path;
@@ -31,14 +33,13 @@ pub(super) fn read(config: &DataConfig, root: &Path, inputs: &mut Vec<Input>) ->
     let resizes = config.shape().is_some();
     let key = ("images", digest, shape, resizes, &labels, &classes, &owners);
     cache::cached(root, key, files.are_slow_to_decode(), || {
-        let mut pixels = draw_all(&canvas, &files)?;
+        let mut pixels = draw_all(&canvas, root, &files)?;
         let test_pixels = pixels.split_off(labels.train.len() * shape.len());
-        pixels.shrink_to_fit();
         Ok(Loaded {
             shape,
             classes: classes.clone(),
-            train: Samples::bytes(pixels, shape.len(), labels.train.clone()),
-            test: Samples::bytes(test_pixels, shape.len(), labels.test.clone()),
+            train: Samples::stored_bytes(pixels, shape.len(), labels.train.clone()),
+            test: Samples::stored_bytes(test_pixels, shape.len(), labels.test.clone()),
             owners: owners.clone(),
         })
     })
@@ -52,11 +53,19 @@ fn canvas_like(image: &Path) -> Result<Canvas> {
 }
 
 /// The pixels of all the images, one image after another.
-fn draw_all(canvas: &Canvas, files: &Files) -> Result<Vec<u8>> {
+fn draw_all(canvas: &Canvas, root: &Path, files: &Files) -> Result<Bytes> {
+    let count = files.paths.len();
     let width = canvas.shape.len();
-    let mut pixels = vec![0; files.paths.len() * width];
-    in_parallel("decoding images", pixels.chunks_exact_mut(width).enumerate(), |(index, row)| {
-        canvas.draw(&files.read(index)?, row).map_err(|cause| Error::in_file(&files.paths[index], cause))
-    })?;
-    Ok(pixels)
+    let images_in_block = canvas.images_in_block();
+    let progress = Progress::new("decoding images", count);
+    let mut pixels = Spool::default();
+    for first in (0..count).step_by(images_in_block) {
+        let indices = first..count.min(first + images_in_block);
+        let mut block = vec![0; indices.len() * width];
+        progress.in_parallel(indices.zip(block.chunks_exact_mut(width)), |(index, row)| {
+            canvas.draw(&files.read(index)?, row).map_err(|cause| Error::in_file(&files.paths[index], cause))
+        })?;
+        pixels.push(&block).map_err(|cause| Error::in_file(root, cause))?;
+    }
+    pixels.finish().map_err(|cause| Error::in_file(root, cause))
 }

@@ -12,15 +12,20 @@ use crate::bundle::{Bundle, Decoded};
 use crate::cache;
 use crate::config::DataConfig;
 use crate::labels::{self, Numbered};
-use crate::limits::check_size;
+use crate::limits::SizeLimit;
 use crate::loaded::{Classes, ClientRun, Loaded, Owners};
 use crate::samples::{Samples, Shape};
 use crate::splits::{BySplit, Split};
+use crate::spool::Spool;
 use alphabet::ALPHABET;
 use fedclock_base::{Error, IdKey, Input, Invalid, Result, decode_text};
+use shard::UserData;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use user::{User, Values};
+use std::sync::Mutex;
+use user::{Kind, User, number_of_pixel};
+
+const NO_PANIC: &str = "no thread panics while it appends values";
 
 /// The users of one file, by their ids as it spells them.
 type Shard = Decoded<BTreeMap<String, User>>;
@@ -43,29 +48,42 @@ pub(super) fn read(config: &DataConfig, path: &Path, inputs: &mut Vec<Input>) ->
     let bundle_keys: Vec<_> = bundles.iter().map(|bundle| bundle.key()).collect();
     let is_slow = bundles.iter().any(|bundle| bundle.files.are_slow_to_decode());
     cache::cached(path, ("leaf", bundle_keys, &config.classes), is_slow, || {
-        let mut shards = main.decode(parse)?;
+        // The users' values wait here, in the order in which the threads finish, until all the ids are known.
+        let values = Mutex::new(Spool::default());
+        let decode = |bundle: &Bundle| bundle.decode(|file, bytes| parse(file, bytes, &values));
+        let mut shards = decode(&main)?;
         if let Some(bundle) = &for_testing {
             shards.retain(|shard| shard.split == Split::Train);
-            shards.extend(test_shards(bundle)?);
+            shards.extend(test_shards(decode(bundle)?));
         }
-        assemble(path, users_of(shards)?, config.classes.as_deref())
+        let values = values.into_inner().expect(NO_PANIC).finish().map_err(|cause| Error::in_file(path, cause))?;
+        assemble(path, users_of(shards)?, &values, config.classes.as_deref())
     })
 }
 
-fn parse(file: &Path, bytes: &[u8]) -> Result<BTreeMap<String, User>> {
-    shard::parse(&decode_text(file, bytes)?).map_err(|cause| Error::in_file(file, cause))
+/// The users of one file. Their values are appended to `all_values`, and their places count in there.
+fn parse(file: &Path, bytes: &[u8], all_values: &Mutex<Spool>) -> Result<BTreeMap<String, User>> {
+    let in_file = |cause| Error::in_file(file, cause);
+    let UserData { mut users, values } = shard::parse(&decode_text(file, bytes)?).map_err(in_file)?;
+    let values = values.finish().map_err(in_file)?;
+    let mut all_values = all_values.lock().expect(NO_PANIC);
+    let offset = all_values.len();
+    all_values.push(&values).map_err(in_file)?;
+    for user in users.values_mut() {
+        user.place = offset + user.place.start..offset + user.place.end;
+    }
+    Ok(users)
 }
 
-/// The shards that `data.test_path` stands for: its own test split if it has one, and otherwise all of it.
-fn test_shards(bundle: &Bundle) -> Result<Vec<Shard>> {
-    let mut shards = bundle.decode(parse)?;
+/// Of the shards in `data.test_path`, those that it stands for: its own test split if it has one, and otherwise all.
+fn test_shards(mut shards: Vec<Shard>) -> Vec<Shard> {
     if shards.iter().any(|shard| shard.split == Split::Test) {
         shards.retain(|shard| shard.split == Split::Test);
     }
     for shard in &mut shards {
         shard.split = Split::Test;
     }
-    Ok(shards)
+    shards
 }
 
 /// Gathers the users of all the shards. Within a split, a user may come only once.
@@ -88,20 +106,20 @@ fn users_of(shards: Vec<Shard>) -> Result<BySplit<Users>> {
     Ok(users)
 }
 
-/// `listed` is `data.classes`.
-fn assemble(path: &Path, users: BySplit<Users>, listed: Option<&[String]>) -> Result<Loaded> {
+/// `values` is what the users' places count in, and `listed` is `data.classes`.
+fn assemble(path: &Path, users: BySplit<Users>, values: &[u8], listed: Option<&[String]>) -> Result<Loaded> {
     let form = Form::of(path, &users)?;
     let in_file = |cause| Error::in_file(path, cause);
     let runs = users.as_ref().map(client_runs);
     let count = runs.train.iter().chain(&runs.test).map(|run| run.samples).sum();
-    check_size(count, form.sample_bytes()).map_err(in_file)?;
+    SizeLimit::on_disk()?.check(count, form.sample_bytes()).map_err(in_file)?;
     let owners = Owners::new(&runs.train, &runs.test).map_err(in_file)?;
     let Numbered { classes, labels } = match form.kind {
         Kind::Text => next_characters(&users, listed)?,
         Kind::Pixels | Kind::Floats => number_labels(&users, listed)?,
     };
-    let train = form.join(users.train, labels.train);
-    let test = form.join(users.test, labels.test);
+    let train = form.join(&users.train, values, labels.train).map_err(in_file)?;
+    let test = form.join(&users.test, values, labels.test).map_err(in_file)?;
     Ok(Loaded { shape: Shape::flat(form.width), classes, train, test, owners: Some(owners) })
 }
 
@@ -109,15 +127,8 @@ fn assemble(path: &Path, users: BySplit<Users>, listed: Option<&[String]>) -> Re
 struct Form {
     /// The number of values in a sample.
     width: usize,
+    /// One user with floats makes all the data floats.
     kind: Kind,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Text,
-    /// Every number of every user is a byte divided by 255, so the table can hold bytes.
-    Pixels,
-    Floats,
 }
 
 impl Form {
@@ -139,7 +150,7 @@ impl Form {
                 );
                 return Err(Error::in_file(file, cause));
             }
-            if matches!(user.values, Values::Floats(_)) {
+            if user.kind == Kind::Floats {
                 kind = Kind::Floats;
             }
         }
@@ -151,24 +162,20 @@ impl Form {
     }
 
     /// One table of all the users' samples.
-    fn join(&self, users: Users, labels: Vec<u32>) -> Samples {
-        let len = labels.len() * self.width;
-        let values = users.into_values().map(|filed| filed.user.values);
-        if self.kind == Kind::Floats {
-            Samples::floats(concatenate(values.map(Values::into_floats), len), self.width, labels)
-        } else {
-            Samples::bytes(concatenate(values.map(Values::into_bytes), len), self.width, labels)
+    fn join(&self, users: &Users, values: &[u8], labels: Vec<u32>) -> Result<Samples, String> {
+        let mut joined = Spool::default();
+        for FiledUser { user, .. } in users.values() {
+            let own = &values[user.place.clone()];
+            if user.kind == Kind::Pixels && self.kind == Kind::Floats {
+                let numbers: Vec<f32> = own.iter().copied().map(number_of_pixel).collect();
+                joined.push(&numbers)?;
+            } else {
+                joined.push(own)?;
+            }
         }
+        let samples = if self.kind == Kind::Floats { Samples::stored_floats } else { Samples::stored_bytes };
+        Ok(samples(joined.finish()?, self.width, labels))
     }
-}
-
-/// Joins parts with `len` values in all. Each is freed once it is copied, so the data is never in memory twice.
-fn concatenate<T>(parts: impl Iterator<Item = Vec<T>>, len: usize) -> Vec<T> {
-    let mut all = Vec::with_capacity(len);
-    for part in parts {
-        all.extend(part);
-    }
-    all
 }
 
 fn client_runs(users: &Users) -> Vec<ClientRun> {

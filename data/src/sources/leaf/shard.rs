@@ -2,6 +2,7 @@
 
 use super::rows::excerpt;
 use super::user::{Entry, User};
+use crate::spool::Spool;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
@@ -20,14 +21,13 @@ struct Shard {
     user_data: UserData,
 }
 
-/// The users of a shard by their ids, checked against the shard's own lists.
-pub(super) fn parse(text: &str) -> Result<BTreeMap<String, User>, String> {
+/// The users of a shard, checked against the shard's own lists.
+pub(super) fn parse(text: &str) -> Result<UserData, String> {
     let shard: Shard = serde_json::from_str(text).map_err(|cause| explain(text, &cause))?;
-    let UserData(users) = shard.user_data;
     if let Some(ids) = &shard.users {
-        check_lists(&users, ids, shard.num_samples.as_deref())?;
+        check_lists(&shard.user_data.users, ids, shard.num_samples.as_deref())?;
     }
-    Ok(users)
+    Ok(shard.user_data)
 }
 
 /// Tells a fault of the JSON itself from a fault in what it holds. An error that has been given its user's id no
@@ -83,11 +83,17 @@ fn is_count(value: &Value, count: usize) -> bool {
 }
 
 /// The object `user_data`. It is read by hand so that an error names its user, and so that no id can come twice.
-struct UserData(BTreeMap<String, User>);
+#[derive(Default)]
+pub(super) struct UserData {
+    /// By their ids as the file spells them.
+    pub(super) users: BTreeMap<String, User>,
+    /// The values of all their samples.
+    pub(super) values: Spool,
+}
 
 impl<'de> Deserialize<'de> for UserData {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(BTreeMap::new()))
+        deserializer.deserialize_map(Self::default())
     }
 }
 
@@ -102,8 +108,8 @@ impl<'de> Visitor<'de> for UserData {
         while let Some(id) = map.next_key::<String>()? {
             let in_user = |cause: String| A::Error::custom(format!("user {id:?}: {cause}"));
             let entry: Entry = map.next_value().map_err(|cause| in_user(cause.to_string()))?;
-            let user = User::new(entry).map_err(in_user)?;
-            if self.0.insert(id.clone(), user).is_some() {
+            let user = User::new(entry, &mut self.values).map_err(in_user)?;
+            if self.users.insert(id.clone(), user).is_some() {
                 return Err(A::Error::custom(format!("`user_data` has {id:?} twice")));
             }
         }
@@ -113,31 +119,28 @@ impl<'de> Visitor<'de> for UserData {
 
 #[cfg(test)]
 mod tests {
-    use super::super::user::{Targets, Values};
+    use super::super::user::{Kind, Targets, number_of_pixel};
     use super::*;
     use fedclock_base::IdKey;
 
-    fn user(entry: &str) -> Result<User, String> {
-        Ok(parse(&format!(r#"{{"user_data": {{"a": {entry}}}}}"#))?.remove("a").unwrap())
+    /// How the user's values are held, their bytes, the width of a sample and the targets.
+    fn user(entry: &str) -> Result<(Kind, Vec<u8>, usize, Targets), String> {
+        let UserData { mut users, values } = parse(&format!(r#"{{"user_data": {{"a": {entry}}}}}"#))?;
+        let User { kind, place, width, targets } = users.remove("a").unwrap();
+        Ok((kind, values.finish()?[place].to_vec(), width, targets))
     }
 
     #[test]
     fn numbers_pixels_and_characters_are_told_apart() {
-        let expect = |values, width, targets| Ok(User { values, width, targets });
         let floats = user(r#"{"y": [5.0, 0], "x": [[[1, -2]], [[0.5, 1e2]]]}"#);
-        assert_eq!(
-            floats,
-            expect(Values::Floats(vec![1.0, -2.0, 0.5, 100.0]), 2, Targets::Labels([5, 0].map(IdKey::Integer).into()))
-        );
+        let bytes = bytemuck::cast_slice(&[1.0f32, -2.0, 0.5, 100.0]).to_vec();
+        assert_eq!(floats, Ok((Kind::Floats, bytes, 2, Targets::Labels([5, 0].map(IdKey::Integer).into()))));
         let text = user(r#"{"x": ["\n A", "az}"], "y": ["0", " "]}"#);
-        assert_eq!(
-            text,
-            expect(Values::Characters(vec![0, 1, 25, 53, 78, 79]), 3, Targets::NextCharacters(vec![11, 1]))
-        );
+        assert_eq!(text, Ok((Kind::Text, vec![0, 1, 25, 53, 78, 79], 3, Targets::NextCharacters(vec![11, 1]))));
         let all: Vec<f64> = (0..=255).map(|byte| f64::from(byte) / 255.0).collect();
-        let pixels = user(&format!(r#"{{"x": [{all:?}], "y": [1]}}"#)).unwrap();
-        assert_eq!(pixels.values, Values::Pixels((0..=255).collect()));
-        assert!(pixels.values.into_floats().into_iter().eq(all.iter().map(|&number| number as f32)));
+        let (kind, pixels, ..) = user(&format!(r#"{{"x": [{all:?}], "y": [1]}}"#)).unwrap();
+        assert_eq!((kind, &pixels), (Kind::Pixels, &(0..=255).collect()));
+        assert!(pixels.into_iter().map(number_of_pixel).eq(all.iter().map(|&number| number as f32)));
     }
 
     #[test]
@@ -179,7 +182,7 @@ mod tests {
     fn only_text_may_be_overcounted_and_only_by_79_for_every_user() {
         let sizes = |entry: &str, counts: &str| {
             let data = format!(r#""user_data": {{"a": {entry}, "b": {entry}}}"#);
-            let users = parse(&format!(r#"{{"users": ["a", "b"], "num_samples": {counts}, {data}}}"#))?;
+            let users = parse(&format!(r#"{{"users": ["a", "b"], "num_samples": {counts}, {data}}}"#))?.users;
             Ok::<Vec<usize>, String>(users.values().map(User::len).collect())
         };
         let text = r#"{"x": ["to b", "o be"], "y": ["e", ","]}"#;
@@ -193,7 +196,9 @@ mod tests {
     #[test]
     fn the_lists_must_agree_with_the_data() {
         let one = r#""1": {"x": [[1]], "y": [0]}"#;
-        let shard = |lists: &str, data: &str| parse(&format!(r#"{{"user_data": {{{data}}}, {lists}}}"#));
+        let shard = |lists: &str, data: &str| {
+            parse(&format!(r#"{{"user_data": {{{data}}}, {lists}}}"#)).map(|shard| shard.users)
+        };
         assert_eq!(shard(r#""num_samples": [1], "hierarchies": [], "users": [1]"#, one).unwrap().len(), 1);
         for (lists, data, message) in [
             (r#""users": ["1"], "num_samples": [2]"#, one, "`num_samples` says 2, but there are 1"),

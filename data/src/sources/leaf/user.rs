@@ -3,9 +3,11 @@
 use super::alphabet::{self, OTHER_TEXT};
 use super::rows::{Rows, excerpt};
 use crate::labels;
+use crate::spool::Spool;
 use fedclock_base::IdKey;
 use serde::Deserialize;
 use serde_json::Value;
+use std::ops::Range;
 
 /// A user as the file has it.
 #[derive(Deserialize)]
@@ -18,20 +20,22 @@ pub(super) struct Entry {
 /// A user whose labels have been checked against its samples.
 #[derive(Debug, PartialEq)]
 pub(super) struct User {
-    pub(super) values: Values,
+    pub(super) kind: Kind,
+    /// Which bytes of a spool are the values of its samples, one sample after another.
+    pub(super) place: Range<usize>,
     /// The number of values in one sample.
     pub(super) width: usize,
     pub(super) targets: Targets,
 }
 
-/// The values of a user's samples, one sample after another.
-#[derive(Debug, PartialEq)]
-pub(super) enum Values {
-    Floats(Vec<f32>),
-    /// Each number in the file was one of these bytes divided by 255, as FEMNIST's are.
-    Pixels(Vec<u8>),
-    /// Positions in the alphabet.
-    Characters(Vec<u8>),
+/// How values are held.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Floats,
+    /// As bytes, since each number in the file was a byte divided by 255, as FEMNIST's are.
+    Pixels,
+    /// As bytes, which are positions in the alphabet.
+    Text,
 }
 
 /// What a model is to predict for each of a user's samples.
@@ -44,17 +48,19 @@ pub(super) enum Targets {
 }
 
 impl User {
-    pub(super) fn new(Entry { x, y }: Entry) -> Result<Self, String> {
+    /// Appends the values of the samples to `values`.
+    pub(super) fn new(Entry { x, y }: Entry, values: &mut Spool) -> Result<Self, String> {
         if x.count != y.len() {
             return Err(format!("`x` has {} samples, but `y` has {} labels", x.count, y.len()));
         }
-        if x.characters.is_empty() {
-            let targets = Targets::Labels(read_labels(&y)?);
-            Ok(Self { values: Values::of_numbers(x.numbers), width: x.width, targets })
+        let start = values.len();
+        let (kind, targets) = if x.characters.is_empty() {
+            (append_numbers(&x.numbers, values)?, Targets::Labels(read_labels(&y)?))
         } else {
-            let targets = Targets::NextCharacters(read_next_characters(&y)?);
-            Ok(Self { values: Values::Characters(x.characters), width: x.width, targets })
-        }
+            values.push(&x.characters)?;
+            (Kind::Text, Targets::NextCharacters(read_next_characters(&y)?))
+        };
+        Ok(Self { kind, place: start..values.len(), width: x.width, targets })
     }
 
     /// The number of samples.
@@ -76,7 +82,7 @@ impl User {
     }
 
     pub(super) fn is_text(&self) -> bool {
-        matches!(self.values, Values::Characters(_))
+        self.kind == Kind::Text
     }
 
     /// What one sample holds, such as `784 numbers`.
@@ -85,32 +91,22 @@ impl User {
     }
 }
 
-impl Values {
-    /// Keeps the numbers as bytes if that loses nothing.
-    fn of_numbers(numbers: Vec<f32>) -> Self {
-        let nearest_byte = |number: f32| (number * 255.0 + 0.5) as u8;
-        if numbers.iter().all(|&number| f32::from(nearest_byte(number)) / 255.0 == number) {
-            Self::Pixels(numbers.iter().copied().map(nearest_byte).collect())
-        } else {
-            Self::Floats(numbers)
-        }
+/// Appends the numbers as bytes if that loses nothing, and says what they became.
+fn append_numbers(numbers: &[f32], values: &mut Spool) -> Result<Kind, String> {
+    let nearest_byte = |number: f32| (number * 255.0 + 0.5) as u8;
+    if numbers.iter().all(|&number| number_of_pixel(nearest_byte(number)) == number) {
+        let pixels: Vec<u8> = numbers.iter().copied().map(nearest_byte).collect();
+        values.push(&pixels)?;
+        Ok(Kind::Pixels)
+    } else {
+        values.push(numbers)?;
+        Ok(Kind::Floats)
     }
+}
 
-    pub(super) fn into_floats(self) -> Vec<f32> {
-        match self {
-            Self::Floats(numbers) => numbers,
-            Self::Pixels(bytes) | Self::Characters(bytes) => {
-                bytes.into_iter().map(|byte| f32::from(byte) / 255.0).collect()
-            }
-        }
-    }
-
-    pub(super) fn into_bytes(self) -> Vec<u8> {
-        match self {
-            Self::Pixels(bytes) | Self::Characters(bytes) => bytes,
-            Self::Floats(_) => unreachable!("one user's floats make all the data floats"),
-        }
-    }
+/// The number that the file had for this byte.
+pub(super) fn number_of_pixel(byte: u8) -> f32 {
+    f32::from(byte) / 255.0
 }
 
 fn read_next_characters(y: &[Value]) -> Result<Vec<u8>, String> {

@@ -4,11 +4,11 @@
 use super::archive;
 use super::parts::{Content, Part, validation_warning};
 use crate::files::{Files, has_extension, list};
-use crate::limits::check_size;
+use crate::limits::SizeLimit;
 use crate::loaded::ClientRun;
 use crate::progress::{in_parallel, note};
 use crate::splits::{FileName, SplitName};
-use fedclock_base::{Error, IdKey, Input, Result};
+use fedclock_base::{Error, IdKey, Result};
 use fedclock_formats::names::bracketed;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -45,30 +45,47 @@ impl Member {
     }
 }
 
-pub(super) fn read(root: &Path, inputs: &mut Vec<Input>) -> Result<Content> {
-    let mut content = Content::default();
-    let members = choose(list(root, 1)?, &mut content.warnings).map_err(|cause| Error::in_file(root, cause))?;
-    let files = Files::new(members.iter().map(|member| root.join(&member.path)).collect())?;
-    inputs.push(Input::new(root, files.digest(root)));
-    let samples = AtomicUsize::new(0);
-    let each = in_parallel("decoding files", members.iter().enumerate(), |(index, member)| {
-        let in_file = |cause| Error::in_file(&files.paths[index], cause);
-        let mut own = archive::parse(&files.read(index)?).map_err(in_file)?;
-        for part in &mut own.parts {
-            member.apply_to(part).map_err(in_file)?;
-            count(part, &samples).map_err(|cause| Error::in_file(root, cause))?;
+/// The archives that are to be read, whose digests have been taken.
+pub(super) struct Folder<'a> {
+    root: &'a Path,
+    members: Vec<Member>,
+    /// The file of each member.
+    pub(super) files: Files,
+    /// What the user should know about the choice of the members.
+    pub(super) warnings: BTreeSet<String>,
+}
+
+impl<'a> Folder<'a> {
+    pub(super) fn open(root: &'a Path) -> Result<Self> {
+        let mut warnings = BTreeSet::new();
+        let members = choose(list(root, 1)?, &mut warnings).map_err(|cause| Error::in_file(root, cause))?;
+        let files = Files::new(members.iter().map(|member| root.join(&member.path)).collect())?;
+        Ok(Self { root, members, files, warnings })
+    }
+
+    pub(super) fn read(&self) -> Result<Content> {
+        let Self { root, members, files, warnings } = self;
+        let mut content = Content { parts: Vec::new(), warnings: warnings.clone() };
+        let samples = AtomicUsize::new(0);
+        let each = in_parallel("decoding files", members.iter().enumerate(), |(index, member)| {
+            let in_file = |cause| Error::in_file(&files.paths[index], cause);
+            let mut own = archive::parse(&files.read(index)?).map_err(in_file)?;
+            for part in &mut own.parts {
+                member.apply_to(part).map_err(in_file)?;
+                count(part, &samples).map_err(|cause| Error::in_file(root, cause))?;
+            }
+            Ok(own)
+        })?;
+        for mut own in each {
+            content.parts.append(&mut own.parts);
+            content.warnings.append(&mut own.warnings);
         }
-        Ok(own)
-    })?;
-    for mut own in each {
-        content.parts.append(&mut own.parts);
-        content.warnings.append(&mut own.warnings);
+        let has = |split| content.parts.iter().any(|part| part.split == split);
+        if has(SplitName::Validation) && has(SplitName::Test) {
+            return Err(Error::in_file(root, "some archives have a test split, and others only validation samples"));
+        }
+        Ok(content)
     }
-    let has = |split| content.parts.iter().any(|part| part.split == split);
-    if has(SplitName::Validation) && has(SplitName::Test) {
-        return Err(Error::in_file(root, "some archives have a test split, and others only validation samples"));
-    }
-    Ok(content)
 }
 
 /// The archives to read, from the sorted `paths` of all files.
@@ -114,5 +131,5 @@ fn choose(paths: Vec<PathBuf>, warnings: &mut BTreeSet<String>) -> Result<Vec<Me
 fn count(part: &Part, samples: &AtomicUsize) -> Result<(), String> {
     let earlier = samples.fetch_add(part.samples.len(), Ordering::Relaxed);
     let value_bytes = if part.samples.features.are_bytes() { 1 } else { size_of::<f32>() };
-    check_size(earlier + part.samples.len(), part.shape.len() * value_bytes)
+    SizeLimit::IN_MEMORY.check(earlier + part.samples.len(), part.shape.len() * value_bytes)
 }

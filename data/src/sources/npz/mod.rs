@@ -6,28 +6,38 @@ mod names;
 mod parts;
 mod values;
 
-use crate::limits::LIMIT_MIB;
+use crate::cache;
+use crate::files::Files;
 use crate::loaded::{Classes, Loaded, Owners};
 use crate::samples::{Features, Samples};
 use crate::splits::SplitName;
-use fedclock_base::{Error, Input, Result, read_input};
+use crate::spool::Spool;
+use fedclock_base::{Error, Input, Result};
 use fedclock_formats::names::bracketed;
-use ndarray::Axis;
-use parts::Part;
+use folder::Folder;
+use parts::{Content, Part};
 use std::path::Path;
 
 pub(super) fn read(path: &Path, inputs: &mut Vec<Input>) -> Result<Loaded> {
-    let content = if path.is_dir() {
-        folder::read(path, inputs)?
-    } else {
-        let (bytes, input) = read_input(path, LIMIT_MIB)?;
-        inputs.push(input);
-        archive::parse(&bytes).map_err(|cause| Error::in_file(path, cause))?
+    let in_file = |cause| Error::in_file(path, cause);
+    let finish = |content: Content, warnings: &mut Vec<String>| {
+        warnings.extend(content.warnings);
+        assemble(content.parts).map_err(in_file)
     };
-    for warning in &content.warnings {
-        tracing::warn!("{}: {warning}", path.display());
+    if path.is_dir() {
+        let folder = Folder::open(path)?;
+        let digest = folder.files.digest(path);
+        inputs.push(Input::new(path, digest.clone()));
+        let key = ("npz folder", digest, &folder.warnings);
+        let is_slow = folder.files.are_slow_to_decode();
+        return cache::cached_with_warnings(path, key, is_slow, |warnings| finish(folder.read()?, warnings));
     }
-    assemble(content.parts).map_err(|cause| Error::in_file(path, cause))
+    let files = Files::new(vec![path.to_owned()])?;
+    inputs.extend(files.inputs.clone());
+    cache::cached_with_warnings(path, ("npz", files.digests()), files.are_slow_to_decode(), |warnings| {
+        let content = archive::parse(&files.read(0)?).map_err(in_file)?;
+        finish(content, warnings)
+    })
 }
 
 fn assemble(mut parts: Vec<Part>) -> Result<Loaded, String> {
@@ -39,8 +49,8 @@ fn assemble(mut parts: Vec<Part>) -> Result<Loaded, String> {
     let shape = first.shape;
     let (train, test): (Vec<Part>, Vec<Part>) = parts.into_iter().partition(|part| part.split == SplitName::Train);
     let owners = owners(&train, &test)?;
-    let train = join(train);
-    let test = if test.is_empty() { train.select(&[]) } else { join(test) };
+    let train = join(train)?;
+    let test = if test.is_empty() { train.select(&[]) } else { join(test)? };
     Ok(Loaded { shape, classes: Classes::Numbered, train, test, owners })
 }
 
@@ -75,19 +85,23 @@ fn owners(train: &[Part], test: &[Part]) -> Result<Option<Owners>, String> {
 }
 
 /// The samples of `parts`, one after another. There is at least one part, and all are alike.
-fn join(parts: Vec<Part>) -> Samples {
-    let mut tables = parts.into_iter().map(|part| part.samples);
-    let mut all = tables.next().expect("there is a part");
-    for more in tables {
-        let appended = match (&mut all.features, more.features) {
-            (Features::Bytes(all), Features::Bytes(more)) => all.append(Axis(0), more.view()),
-            (Features::Floats(all), Features::Floats(more)) => all.append(Axis(0), more.view()),
-            _ => unreachable!("the parts have one type"),
-        };
-        appended.expect("the parts have one shape");
-        all.labels.extend(more.labels);
+fn join(mut parts: Vec<Part>) -> Result<Samples, String> {
+    if parts.len() == 1 {
+        return Ok(parts.remove(0).samples);
     }
-    all
+    let width = parts[0].shape.len();
+    let samples = if parts[0].samples.features.are_bytes() { Samples::stored_bytes } else { Samples::stored_floats };
+    let mut values = Spool::default();
+    let mut labels = Vec::new();
+    // Each part is freed once it is copied, so the data is never in memory twice.
+    for part in parts {
+        match part.samples.features {
+            Features::Bytes(table) => values.push(&table.values())?,
+            Features::Floats(table) => values.push(&table.values())?,
+        }
+        labels.extend(part.samples.labels);
+    }
+    Ok(samples(values.finish()?, width, labels))
 }
 
 #[cfg(test)]

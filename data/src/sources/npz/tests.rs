@@ -37,7 +37,7 @@ fn archive(changes: &[Entry]) -> Vec<u8> {
 fn column_major_and_big_endian_arrays_read_like_plain_ones() {
     let x = ("x", ">i2", "'fortran_order': True, 'shape': (2, 3)", &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6][..]);
     let loaded = parse(&archive(&[x, ("client", "|S2", PAIR, b"109\0")])).unwrap();
-    assert_eq!(loaded.train.features, Features::Floats(ndarray::array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]));
+    assert_eq!(loaded.train.features, Samples::floats(vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0], 3, vec![0; 2]).features);
     assert_eq!(loaded.train, loaded.test);
     let owners = loaded.owners.unwrap();
     assert_eq!((owners.ids, owners.train), (vec!["9".to_owned(), "10".to_owned()], vec![1, 0]));

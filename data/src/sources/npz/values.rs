@@ -1,11 +1,12 @@
 //! Turns arrays into features, labels and clients' ids.
 
 use crate::labels::{NotOneHot, one_hot_class, whole_label};
-use crate::limits::{MAX_CLASSES, check_size};
+use crate::limits::{MAX_CLASSES, SizeLimit};
+use crate::matrix::Matrix;
 use crate::samples::{ChannelsLast, Features, Shape};
+use bytemuck::Pod;
 use fedclock_base::IdKey;
 use fedclock_formats::npy::Array;
-use ndarray::Array2;
 use npyz::TypeChar;
 use std::collections::BTreeSet;
 
@@ -44,7 +45,7 @@ pub(super) fn features(array: Array, axes: Axes, warnings: &mut BTreeSet<String>
         let values = array.values(|byte: u8| byte)?;
         return Ok((shape, Features::Bytes(table(values, shape, channels_last))));
     }
-    check_size(array.shape[0], shape.len().saturating_mul(size_of::<f32>()))?;
+    SizeLimit::IN_MEMORY.check(array.shape[0], shape.len().saturating_mul(size_of::<f32>()))?;
     let values = array.numbers(|number| number as f32)?;
     if let Some(bad) = values.iter().position(|value| !value.is_finite()) {
         return Err(format!("`{name}` has {} in sample {}", values[bad], bad / shape.len()));
@@ -60,19 +61,14 @@ fn may_have_channels_last(extents: &[usize]) -> bool {
 }
 
 /// A table with one row for each sample, in which the channels come first.
-fn table<T: Copy>(mut values: Vec<T>, shape: Shape, channels_last: Option<ChannelsLast>) -> Array2<T> {
+fn table<T: Pod + Send>(mut values: Vec<T>, shape: Shape, channels_last: Option<ChannelsLast>) -> Matrix<T> {
     if let Some(images) = channels_last
         && shape.channels > 1
     {
-        let places = images.places();
-        for sample in values.chunks_mut(shape.len()) {
-            let stored = sample.to_vec();
-            for (value, &place) in stored.into_iter().zip(&places) {
-                sample[place] = value;
-            }
-        }
+        images.rearrange(&mut values);
     }
-    Array2::from_shape_vec((values.len() / shape.len(), shape.len()), values).expect("each sample has every value")
+    let rows = values.len() / shape.len();
+    Matrix::new(values, rows, shape.len())
 }
 
 /// The class of each of `count` samples, from whole numbers or from one-hot rows.
@@ -96,7 +92,7 @@ pub(super) fn labels(array: Array, count: usize) -> Result<Vec<u32>, String> {
 fn from_one_hot(array: Array, classes: usize) -> Result<Vec<f64>, String> {
     let name = array.name.clone();
     let count = array.shape[0];
-    check_size(count, classes.saturating_mul(size_of::<f32>()))?;
+    SizeLimit::IN_MEMORY.check(count, classes.saturating_mul(size_of::<f32>()))?;
     let values = array.numbers(|value| value as f32)?;
     let label = |(sample, row): (usize, &[f32])| {
         let fault = match one_hot_class(row) {

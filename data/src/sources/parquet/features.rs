@@ -1,15 +1,16 @@
 //! The columns that make a sample: one image, or numbers and lists of numbers.
 
-use super::file::{Batch, ParquetFile, Values};
+use super::file::{Batch, ParquetFile, Values, damaged};
 use super::schema::{Column, Content, Leaf, Scalar};
 use super::shard::Shard;
 use crate::config::DataConfig;
 use crate::files::Files;
-use crate::limits::{MAX_VALUES, check_size};
-use crate::progress::in_parallel;
+use crate::limits::{MAX_VALUES, SizeLimit};
+use crate::matrix::Matrix;
+use crate::progress::Progress;
 use crate::samples::{ChannelsLast, Samples, Shape};
 use crate::sources::images::{Canvas, shape_of};
-use bytes::Bytes;
+use crate::spool::Spool;
 use fedclock_base::{Error, Result};
 use parquet::data_type::ByteArray;
 use std::path::Path;
@@ -80,7 +81,12 @@ impl Layout {
                 Some(shape) => Canvas::resizing(shape)?,
                 None => {
                     let shape = first.read(column, |file| {
-                        shape_of(read_images(file, *leaf, 1)?[0].data()).map_err(|cause| format!("row 0: {cause}"))
+                        let mut images = Vec::new();
+                        file.scan(*leaf, 1, |batch| {
+                            images = images_of(batch)?;
+                            Ok(())
+                        })?;
+                        shape_of(images[0].data()).map_err(|cause| format!("row 0: {cause}"))
                     })?;
                     Canvas::like(format_args!("row 0 of {}", first.path.display()), shape)
                 }
@@ -108,80 +114,81 @@ impl Layout {
         let room = match self {
             Self::Image(canvas) => return canvas.check_room(root, rows),
             _ if values > MAX_VALUES => Err(format!("a row has {values} values, and the limit is {MAX_VALUES}")),
-            Self::Pixels(_) => check_size(rows, values),
-            Self::Numbers(_) => check_size(rows, values * size_of::<f32>()),
+            Self::Pixels(_) => SizeLimit::on_disk()?.check(rows, values),
+            Self::Numbers(_) => SizeLimit::on_disk()?.check(rows, values * size_of::<f32>()),
         };
         room.map_err(|cause| Error::in_file(root, cause))
     }
 
     /// The samples of one split. `files` has the content of each of the `shards`.
-    pub(super) fn decode(&self, shards: &[Shard], files: &Files, labels: Vec<u32>) -> Result<Samples> {
+    pub(super) fn decode(&self, root: &Path, shards: &[Shard], files: &Files, labels: Vec<u32>) -> Result<Samples> {
+        let mut values = Spool::default();
+        for (index, shard) in shards.iter().enumerate() {
+            let decoded = ParquetFile::new(files.read(index)?).and_then(|file| self.append(shard, &file, &mut values));
+            decoded.map_err(|cause| Error::in_file(&shard.path, cause))?;
+        }
+        let values = values.finish().map_err(|cause| Error::in_file(root, cause))?;
         let width = self.shape().len();
         Ok(match self {
-            Self::Image(canvas) => {
-                let draw =
-                    |shard: &Shard, file: &ParquetFile, table: &mut [u8]| draw_images(canvas, shard, file, table);
-                Samples::bytes(each_shard(shards, files, width, draw)?, width, labels)
-            }
-            Self::Pixels(extents) => {
-                let fill = |shard: &Shard, file: &ParquetFile, table: &mut [u8]| {
-                    fill_numbers(std::slice::from_ref(extents), shard, file, table, |value| value as u8)
-                };
-                Samples::bytes(each_shard(shards, files, width, fill)?, width, labels)
-            }
-            Self::Numbers(columns) => {
-                let fill = |shard: &Shard, file: &ParquetFile, table: &mut [f32]| {
-                    fill_numbers(columns, shard, file, table, |value| value)
-                };
-                Samples::floats(each_shard(shards, files, width, fill)?, width, labels)
-            }
+            Self::Image(_) | Self::Pixels(_) => Samples::stored_bytes(values, width, labels),
+            Self::Numbers(_) => Samples::stored_floats(values, width, labels),
         })
     }
-}
 
-/// A table of `width` values a row, in which `fill` sets the rows of one file at a time.
-fn each_shard<T: Clone + Default>(
-    shards: &[Shard],
-    files: &Files,
-    width: usize,
-    fill: impl Fn(&Shard, &ParquetFile, &mut [T]) -> Result<()>,
-) -> Result<Vec<T>> {
-    let mut table = vec![T::default(); shards.iter().map(|shard| shard.rows * width).sum()];
-    let mut rest = &mut table[..];
-    for (index, shard) in shards.iter().enumerate() {
-        let file = ParquetFile::new(Bytes::from(files.read(index)?));
-        let file = file.map_err(|cause| Error::in_file(&shard.path, cause))?;
-        fill(shard, &file, rest.split_off_mut(..shard.rows * width).expect("the table has every file's rows"))?;
-    }
-    Ok(table)
-}
-
-fn read_images(file: &ParquetFile, leaf: Leaf, rows: usize) -> Result<Vec<ByteArray>, String> {
-    let mut images = Vec::new();
-    file.scan(leaf, rows, |batch| match (batch.first_gap, batch.values) {
-        (None, Values::Bytes(bytes)) => {
-            images.extend(bytes);
-            Ok(())
+    /// Appends the samples of one file to `values`.
+    fn append(&self, shard: &Shard, file: &ParquetFile, values: &mut Spool) -> Result<(), String> {
+        let first = &shard.features[0];
+        let rearrange = |extents: &Extents, numbers: &mut [f32]| {
+            if let Some(images) = ChannelsLast::detect(&extents.0) {
+                images.rearrange(numbers);
+            }
+        };
+        match self {
+            Self::Image(canvas) => append_images(canvas, shard, file, values).map_err(|cause| first.blame(cause)),
+            Self::Pixels(extents) => scan_numbers(file, first, extents, shard.rows, |mut numbers| {
+                rearrange(extents, &mut numbers);
+                let pixels: Vec<u8> = numbers.into_iter().map(|number| number as u8).collect();
+                values.push(&pixels)
+            }),
+            Self::Numbers(columns) => match &columns[..] {
+                [extents] => scan_numbers(file, first, extents, shard.rows, |mut numbers| {
+                    rearrange(extents, &mut numbers);
+                    values.push(&numbers)
+                }),
+                _ => append_columns(columns, shard, file, values),
+            },
         }
+    }
+}
+
+fn images_of(batch: Batch) -> Result<Vec<ByteArray>, String> {
+    match (batch.first_gap, batch.values) {
+        (None, Values::Bytes(images)) if images.len() == batch.rows => Ok(images),
         (gap, _) => Err(format!(
             "row {} has no image, or only the path of one; to put the images in the file, save \
              dataset.with_format(\"arrow\").map(datasets.table.embed_table_storage, batched=True)",
             gap.unwrap_or(batch.first_row)
         )),
-    })?;
-    Ok(images)
+    }
 }
 
-fn draw_images(canvas: &Canvas, shard: &Shard, file: &ParquetFile, table: &mut [u8]) -> Result<()> {
-    let column = &shard.features[0];
-    let Content::Images(leaf) = column.content else { unreachable!("all files have features of one kind") };
-    let failed = |cause: String| Error::in_file(&shard.path, column.blame(cause));
-    let images = read_images(file, leaf, shard.rows).map_err(failed)?;
-    let rows = images.iter().zip(table.chunks_exact_mut(canvas.shape.len())).enumerate();
-    in_parallel("decoding images", rows, |(row, (image, pixels))| {
-        canvas.draw(image.data(), pixels).map_err(|cause| failed(format!("row {row}: {cause}")))
-    })?;
-    Ok(())
+fn append_images(canvas: &Canvas, shard: &Shard, file: &ParquetFile, values: &mut Spool) -> Result<(), String> {
+    let Content::Images(leaf) = shard.features[0].content else { unreachable!("all files have features of one kind") };
+    let width = canvas.shape.len();
+    let progress = Progress::new("decoding images", shard.rows);
+    file.scan(leaf, shard.rows, |batch| {
+        let mut first_row = batch.first_row;
+        for images in images_of(batch)?.chunks(canvas.images_in_block()) {
+            let mut block = vec![0; images.len() * width];
+            let each = images.iter().zip(block.chunks_exact_mut(width)).enumerate();
+            progress.in_parallel(each, |(place, (image, pixels))| {
+                canvas.draw(image.data(), pixels).map_err(|cause| format!("row {}: {cause}", first_row + place))
+            })?;
+            values.push(&block)?;
+            first_row += images.len();
+        }
+        Ok(())
+    })
 }
 
 fn numeric_leaf(column: &Column) -> Result<Leaf, String> {
@@ -210,36 +217,41 @@ fn first_extents(file: &ParquetFile, column: &Column) -> Result<Extents, String>
     Ok(extents)
 }
 
-/// Sets the rows of one file, column by column.
-fn fill_numbers<T>(
-    columns: &[Extents],
-    shard: &Shard,
-    file: &ParquetFile,
-    table: &mut [T],
-    convert: impl Fn(f32) -> T,
-) -> Result<()> {
-    let width: usize = columns.iter().map(Extents::len).sum();
-    let mut offset = 0;
+/// Appends the rows of a file with several columns. The file is read column by column, and the columns wait in a spool
+/// of their own until the last is there.
+fn append_columns(columns: &[Extents], shard: &Shard, file: &ParquetFile, values: &mut Spool) -> Result<(), String> {
+    let mut by_column = Spool::default();
     for (column, extents) in shard.features.iter().zip(columns) {
-        // Where in a sample each of a row's values goes.
-        let places: Vec<usize> = match ChannelsLast::detect(&extents.0) {
-            Some(images) if columns.len() == 1 => images.places(),
-            _ => (offset..offset + extents.len()).collect(),
-        };
-        let nesting = extents.nesting();
-        let fill_batch = |batch: Batch| {
-            let samples = table.chunks_exact_mut(width).skip(batch.first_row);
-            let numbers = checked_numbers(batch, extents, &nesting)?;
-            for (sample, row) in samples.zip(numbers.chunks_exact(places.len())) {
-                places.iter().zip(row).for_each(|(&place, &number)| sample[place] = convert(number));
-            }
-            Ok(())
-        };
-        let filled = numeric_leaf(column).and_then(|leaf| file.scan(leaf, shard.rows, fill_batch));
-        filled.map_err(|cause| Error::in_file(&shard.path, column.blame(cause)))?;
-        offset += extents.len();
+        scan_numbers(file, column, extents, shard.rows, |numbers| by_column.push(&numbers))?;
+    }
+    let mut by_column = by_column.finish()?;
+    let next_column = |extents: &Extents| {
+        let bytes = by_column.split_to(shard.rows * extents.len() * size_of::<f32>());
+        Matrix::<f32>::of_bytes(bytes, shard.rows, extents.len())
+    };
+    let columns: Vec<Matrix<f32>> = columns.iter().map(next_column).collect();
+    let mut sample = Vec::new();
+    for row in 0..shard.rows {
+        sample.clear();
+        for column in &columns {
+            sample.extend_from_slice(column.row(row));
+        }
+        values.push(&sample)?;
     }
     Ok(())
+}
+
+/// Hands the numbers of a column to `visit`, some whole rows at a time.
+fn scan_numbers(
+    file: &ParquetFile,
+    column: &Column,
+    extents: &Extents,
+    rows: usize,
+    mut visit: impl FnMut(Vec<f32>) -> Result<(), String>,
+) -> Result<(), String> {
+    let nesting = extents.nesting();
+    let visit_batch = |batch| visit(checked_numbers(batch, extents, &nesting)?);
+    numeric_leaf(column).and_then(|leaf| file.scan(leaf, rows, visit_batch)).map_err(|cause| column.blame(cause))
 }
 
 /// The numbers of a batch, if all are there and finite, and each row has these `extents`, whose nesting is `nesting`.
@@ -255,6 +267,9 @@ fn checked_numbers(batch: Batch, extents: &Extents, nesting: &[i16]) -> Result<V
         ));
     }
     let numbers = batch.values.into_numbers().ok_or("its values are not numbers")?;
+    if numbers.len() != batch.rows * extents.len() {
+        return Err(damaged("values are missing"));
+    }
     match numbers.iter().position(|&number| !(number as f32).is_finite()) {
         Some(at) => {
             let (row, number) = (batch.first_row + at / nesting.len(), numbers[at]);

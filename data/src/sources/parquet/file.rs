@@ -1,8 +1,8 @@
 //! One Parquet file, through the `parquet` crate: its footer, and a column's values a batch at a time.
 
 use super::schema::{Leaf, Scalar};
-use crate::files::refuse_lfs_pointer;
-use crate::limits::{LIMIT_BYTES, LIMIT_MIB, MAX_VALUES};
+use crate::files::{check_file_size, refuse_lfs_pointer, start_of};
+use crate::limits::MAX_VALUES;
 use fedclock_base::{Error, Result};
 use parquet::basic::CompressionCodec;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
@@ -12,13 +12,14 @@ use parquet::file::reader::{ChunkReader, FileReader, SerializedFileReader};
 use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Once;
 
 /// About how many values a batch has.
 const BATCH_VALUES: usize = 1 << 16;
+/// A batch of large values, such as images, ends at about this many bytes.
+const BATCH_BYTES: usize = 8 << 20;
 
 pub(super) struct ParquetFile(Box<dyn FileReader>);
 
@@ -26,7 +27,7 @@ pub(super) struct ParquetFile(Box<dyn FileReader>);
 pub(super) struct Batch {
     /// The position in the file of the first row.
     pub(super) first_row: usize,
-    rows: usize,
+    pub(super) rows: usize,
     /// All the values that are not null, row after row.
     pub(super) values: Values,
     /// In a column of lists, the level at which each value starts anew: 0 for a row, 1 for an item of the row's list,
@@ -94,11 +95,8 @@ impl ParquetFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::in_file(path, cause);
         let file = File::open(path).map_err(failed)?;
-        if file.metadata().map_err(failed)?.len() > LIMIT_BYTES {
-            return Err(Error::in_file(path, format!("the file is larger than the limit of {LIMIT_MIB} MiB")));
-        }
-        let mut start = Vec::new();
-        (&file).take(64).read_to_end(&mut start).map_err(failed)?;
+        check_file_size(path, file.metadata().map_err(failed)?.len())?;
+        let start = start_of(path)?;
         refuse_lfs_pointer(path, &start)?;
         if !start.starts_with(b"PAR1") {
             let cause = "this is not a Parquet file; unpack it if it is an archive, or else save it with to_parquet";
@@ -158,7 +156,10 @@ fn batch_rows(chunk: &ColumnChunkMetaData, rows: usize) -> Result<usize, String>
     if values_a_row > MAX_VALUES {
         return Err(format!("a row has {values_a_row} values, and the limit is {MAX_VALUES}"));
     }
-    Ok(BATCH_VALUES.div_ceil(values_a_row.max(1)))
+    let bytes_a_row = usize::try_from(chunk.uncompressed_size()).unwrap_or(0) / rows;
+    let by_values = BATCH_VALUES.div_ceil(values_a_row.max(1));
+    let by_bytes = BATCH_BYTES.div_ceil(bytes_a_row.max(1));
+    Ok(by_values.min(by_bytes))
 }
 
 fn next_batch(reader: &mut ColumnReader, leaf: Leaf, first_row: usize, rows: usize) -> Result<Batch, String> {
@@ -209,7 +210,7 @@ impl Levels {
     }
 }
 
-fn damaged(cause: impl Display) -> String {
+pub(super) fn damaged(cause: impl Display) -> String {
     let cause: String = cause.to_string().chars().filter(|character| !character.is_control()).take(200).collect();
     format!("the Parquet file is truncated or damaged ({cause}); fetch or save it again")
 }

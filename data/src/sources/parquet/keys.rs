@@ -4,8 +4,9 @@ use super::file::{Batch, ParquetFile, Values};
 use super::schema::{Column, Content};
 use super::shard::Shard;
 use crate::config::DataConfig;
+use crate::key_column::KeyColumn;
 use crate::labels::{self, Numbered};
-use crate::loaded::{ClientRun, Owners};
+use crate::loaded::Owners;
 use crate::spelling::Spellings;
 use crate::splits::{BySplit, Split};
 use fedclock_base::{Error, IdKey, Result};
@@ -33,12 +34,12 @@ pub(super) fn is_labelled(config: &DataConfig, shard: &Shard) -> Result<bool> {
 pub(super) fn read_labels(config: &DataConfig, shards: BySplit<&[Shard]>) -> Result<Numbered> {
     let first = &shards.train[0];
     let declared = first.label.as_ref().and_then(|column| column.class_names.as_deref());
-    let mut keys = BySplit::<Vec<IdKey>>::default();
+    let mut keys = BySplit::<KeyColumn>::default();
     for split in [Split::Train, Split::Test] {
         for shard in shards[split] {
             let column = shard.label.as_ref().expect("files without labels are left out");
             let class_names = column.class_names.as_deref().or(declared);
-            keys[split].extend(shard.read(column, |file| read_keys(file, column, shard.rows, class_names))?);
+            shard.read(column, |file| append_keys(file, column, shard.rows, class_names, &mut keys[split]))?;
         }
     }
     // The data's own list of classes says, as `data.classes` does, that each is meant.
@@ -56,43 +57,44 @@ pub(super) fn read_labels(config: &DataConfig, shards: BySplit<&[Shard]>) -> Res
 
 /// The clients, if the training files name them. The test files need not.
 pub(super) fn read_owners(shards: BySplit<&[Shard]>) -> Result<Option<Owners>> {
-    let Some(train) = client_runs(shards.train)? else { return Ok(None) };
-    let test = client_runs(shards.test)?.unwrap_or_default();
-    Owners::new(&train, &test).map(Some).map_err(|cause| Error::in_file(&shards.train[0].path, cause))
+    let Some(train) = read_clients(shards.train)? else { return Ok(None) };
+    let test = read_clients(shards.test)?.unwrap_or_default();
+    Owners::of_columns(&train, &test).map(Some).map_err(|cause| Error::in_file(&shards.train[0].path, cause))
 }
 
 /// Who holds the rows of these files, or `None` if no file has a column of clients.
-fn client_runs(shards: &[Shard]) -> Result<Option<Vec<ClientRun>>> {
+fn read_clients(shards: &[Shard]) -> Result<Option<KeyColumn>> {
     let Some(with_clients) = shards.iter().find(|shard| shard.client.is_some()) else { return Ok(None) };
-    let mut runs = Vec::new();
+    let mut clients = KeyColumn::default();
     for shard in shards {
         let Some(column) = &shard.client else {
             let cause = format!("there is no column of clients, but {} has one", with_clients.path.display());
             return Err(Error::in_file(&shard.path, cause));
         };
-        let ids = shard.read(column, |file| read_keys(file, column, shard.rows, column.class_names.as_deref()))?;
-        for run in ids.chunk_by(|one, other| one == other) {
-            runs.push(ClientRun { client: run[0].clone(), samples: run.len() });
-        }
+        shard
+            .read(column, |file| append_keys(file, column, shard.rows, column.class_names.as_deref(), &mut clients))?;
     }
-    Ok(Some(runs))
+    Ok(Some(clients))
 }
 
-/// Numbers are replaced by their `class_names`, if there are any.
-fn read_keys(
+/// Appends the key of each row to `keys`. Numbers are replaced by their `class_names`, if there are any.
+fn append_keys(
     file: &ParquetFile,
     column: &Column,
     rows: usize,
     class_names: Option<&[String]>,
-) -> Result<Vec<IdKey>, String> {
+    keys: &mut KeyColumn,
+) -> Result<(), String> {
     let leaf = match &column.content {
         Content::Values(leaf) => *leaf,
         Content::Constant(value) if value == "__HIVE_DEFAULT_PARTITION__" => return Err(missing(0)),
-        Content::Constant(value) => return Ok(vec![IdKey::new(value); rows]),
+        Content::Constant(value) => {
+            (0..rows).for_each(|_| keys.push(IdKey::new(value)));
+            return Ok(());
+        }
         Content::Images(_) => return Err("it holds images, which only data.python can use in this role".into()),
         Content::Unreadable(kind) => return Err(format!("it holds {kind}, where numbers or text are needed")),
     };
-    let mut keys = Vec::new();
     let mut width = None;
     file.scan(leaf, rows, |batch| {
         if let Some(row) = batch.first_gap {
@@ -108,8 +110,7 @@ fn read_keys(
             keys.push(class_names.map_or(Ok(key.clone()), |names| class_name(key, names, row))?);
         }
         Ok(())
-    })?;
-    Ok(keys)
+    })
 }
 
 fn class_name(key: IdKey, names: &[String], row: usize) -> Result<IdKey, String> {

@@ -57,13 +57,13 @@ pub(super) fn read(config: &DataConfig, root: &Path, inputs: &mut Vec<Input>) ->
 
     let files = shards.try_map(|shards| Files::new(shards.iter().map(|shard| shard.path.clone()).collect()))?;
     inputs.extend(files.train.inputs.iter().chain(&files.test.inputs).cloned());
-    let digests = files.as_ref().map(|files| Vec::from_iter(files.inputs.iter().map(|input| &input.sha256)));
+    let digests = files.as_ref().map(Files::digests);
     let shape = layout.shape();
     let key = ("parquet", digests, first.feature_names(), shape, config.shape(), &labels, &classes, &owners);
     let is_slow = files.train.are_slow_to_decode() || files.test.are_slow_to_decode();
     cache::cached(root, key, is_slow, || {
-        let train = layout.decode(&train, &files.train, labels.train.clone())?;
-        let test = layout.decode(&test, &files.test, labels.test.clone())?;
+        let train = layout.decode(root, &train, &files.train, labels.train.clone())?;
+        let test = layout.decode(root, &test, &files.test, labels.test.clone())?;
         Ok(Loaded { shape, classes: classes.clone(), train, test, owners: owners.clone() })
     })
 }

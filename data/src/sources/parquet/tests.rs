@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::loaded::{Classes, Owners};
-use crate::samples::{Features, Samples, Shape};
+use crate::samples::{Samples, Shape};
 use std::path::PathBuf;
 
 fn fixture(name: &str) -> PathBuf {
@@ -130,9 +130,9 @@ fn nested_lists_are_images_with_their_channels_first() {
         let loaded = load("arrays.parquet", &format!("feature_columns = ['{column}']")).unwrap();
         (loaded.shape, loaded.train.features)
     };
-    assert_eq!(sample("grey"), (Shape::image(1, 2, 3), Features::Bytes(ndarray::array![[0, 1, 2, 3, 4, 5]])));
-    let floats = ndarray::array![[0.0, 1.0, 2.0, 3.0, 4.0, 5.0]];
-    assert_eq!(sample("channels_first"), (Shape::image(3, 1, 2), Features::Floats(floats)));
+    assert_eq!(sample("grey"), (Shape::image(1, 2, 3), Samples::bytes((0..6).collect(), 6, vec![0]).features));
+    let floats = Samples::floats(vec![0.0, 1.0, 2.0, 3.0, 4.0, 5.0], 6, vec![0]);
+    assert_eq!(sample("channels_first"), (Shape::image(3, 1, 2), floats.features));
     let planes = (0..3).flat_map(|channel| (channel..90).step_by(3)).collect();
     assert_eq!(sample("channels_last"), (Shape::image(3, 5, 6), Samples::bytes(planes, 90, vec![0]).features));
 }

@@ -51,8 +51,8 @@ fn columns_of(graph: &Graph, value: ValueId) -> Vec<Option<usize>> {
 /// The first value in these columns that `is_wanted`.
 fn find(samples: &Samples, columns: &[usize], is_wanted: impl Fn(&f32) -> bool) -> Option<f32> {
     let value = |row: usize, column: usize| match &samples.features {
-        Features::Bytes(table) => f32::from(table[[row, column]]),
-        Features::Floats(table) => table[[row, column]],
+        Features::Bytes(table) => f32::from(table.row(row)[column]),
+        Features::Floats(table) => table.row(row)[column],
     };
     (0..samples.len()).find_map(|row| columns.iter().map(|&column| value(row, column)).find(&is_wanted))
 }
