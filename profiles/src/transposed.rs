@@ -1,7 +1,7 @@
 //! A CSV with a column for each device, which is what `pandas.DataFrame(trace).to_csv` writes.
 
 use crate::entry::Field;
-use csv::WriterBuilder;
+use csv::{StringRecord, WriterBuilder};
 use fedclock_formats::records::{Record, Records};
 
 /// Such a table has a row for each field, and perhaps some titles.
@@ -19,16 +19,16 @@ pub(crate) fn turned(text: &str) -> Result<Option<String>, String> {
              {MAX_CELLS} cells; save it with a row for each device"
         ));
     }
-    let mut table: Vec<Vec<Box<str>>> = Vec::new();
+    let mut table: Vec<StringRecord> = Vec::new();
     let mut records = Records::new(text, separator);
     while let Some(record) = records.next_row()? {
         if has_values(record) {
-            table.push(record.cells().map(Box::from).collect());
+            table.push(record.cells().collect());
         }
     }
     let mut writer = WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
     for column in 0..columns {
-        let cells = table.iter().map(|row| row.get(column).map_or("", |cell| cell));
+        let cells = table.iter().map(|row| row.get(column).unwrap_or_default());
         writer.write_record(cells).expect("the rows have one length, and go to memory");
     }
     let bytes = writer.into_inner().expect("the rows go to memory");

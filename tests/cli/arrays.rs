@@ -42,6 +42,23 @@ fn usual_names_layouts_and_labels_give_the_run_of_the_plain_archive() {
 }
 
 #[test]
+fn archives_that_come_from_the_cache_give_their_warnings_again() {
+    let sandbox = Sandbox::new();
+    // A hundred files are worth an entry in the cache.
+    std::fs::create_dir_all(sandbox.path("set/train")).unwrap();
+    for name in (0..100).map(|client| format!("set/train/{client}.npz")).chain(["set/stray.npz".into()]) {
+        std::fs::copy(fixture("owned/pfllib/train/10.npz"), sandbox.path(&name)).unwrap();
+    }
+    configure(&sandbox, &sandbox.path("set"), "", "");
+    let [cold, warm] = [(); 2].map(|()| sandbox.command("data npz.toml --json").output().unwrap());
+    assert!(cold.status.success() && cold.stdout == warm.stdout, "{cold:?}");
+    for (output, decodes) in [(cold, true), (warm, false)] {
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(stderr.contains("Decoding") == decodes && stderr.contains("stray.npz"), "{stderr}");
+    }
+}
+
+#[test]
 fn a_folder_of_clients_gives_the_run_of_one_archive_that_names_them() {
     let sandbox = Sandbox::new();
     let forms = forms("owned");

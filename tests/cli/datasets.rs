@@ -2,7 +2,7 @@
 
 use crate::{Sandbox, repository, shared};
 use serde_json::{Value, json};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -57,6 +57,102 @@ fn a_slow_decode_happens_once_and_no_state_of_the_cache_changes_a_result() {
     write_leaf(&sandbox, 3.0);
     sandbox.ok("run leaf.toml --out changed");
     assert!(entries(&sandbox).len() == 2 && sandbox.read("changed/rounds.csv") != sandbox.read("off/rounds.csv"));
+}
+
+/// Standard error of `fedclock data leaf.toml`, with this value of `FEDCLOCK_CACHE_GIB`.
+fn load_with_limit(sandbox: &Sandbox, gib: &str) -> String {
+    let output = sandbox.command("data leaf.toml --json").env("FEDCLOCK_CACHE_GIB", gib).output().unwrap();
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn the_cache_keeps_the_sets_that_were_used_last_and_that_fit_its_limit() {
+    let sandbox = Sandbox::new();
+    // An entry takes a quarter of a MiB, so this limit has room for two.
+    let decodes = |high: f64| {
+        write_leaf(&sandbox, high);
+        load_with_limit(&sandbox, "0.0006").contains("Decoding")
+    };
+    assert_eq!([2.0, 3.0, 2.0, 4.0, 2.0, 3.0].map(decodes), [true, true, false, true, false, true]);
+    assert_eq!(entries(&sandbox).len(), 2);
+
+    // The set in use stays, although it is over the limit by itself.
+    for _ in 0..2 {
+        let stderr = load_with_limit(&sandbox, "0");
+        assert!(stderr.contains("held out") && !stderr.contains("Decoding"), "{stderr}");
+        assert_eq!(entries(&sandbox).len(), 1);
+    }
+    let stderr = load_with_limit(&sandbox, "10GB");
+    assert!(stderr.contains("error: FEDCLOCK_CACHE_GIB must be") && stderr.contains("10GB"), "{stderr}");
+}
+
+/// The shards are too large for a spool's buffer, and hold the users out of order and in both kinds of value.
+#[test]
+fn a_set_that_is_decoded_through_the_disk_trains_as_one_that_is_decoded_in_memory() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("set")).unwrap();
+    for (shard, ids) in [("set/a.json", [3, 0]), ("set/b.json", [2, 1])] {
+        let users = ids.map(|id| {
+            let sample = |label: usize| format!("[{}{}]", format!("{label},").repeat(999), id % 2 * 5);
+            let x = vec![format!("{},{}", sample(0), sample(1)); 550].join(",");
+            format!(r#""{id}": {{"x": [{x}], "y": {:?}}}"#, [0, 1].repeat(550))
+        });
+        sandbox.write(shard, format!(r#"{{"user_data": {{{}}}}}"#, users.join(",")));
+    }
+    sandbox.write("leaf.toml", "rounds = 1\ndata = { source = 'leaf', path = 'set' }\nround.participants = 4");
+    assert!(
+        sandbox.command("run leaf.toml --out memory").env("FEDCLOCK_CACHE", "off").output().unwrap().status.success()
+    );
+    sandbox.ok("run leaf.toml --out disk");
+    sandbox.assert_same_bytes("memory", "disk");
+    assert_eq!(sandbox.perf("disk", "top_1").last(), Some(&100.0));
+}
+
+#[test]
+fn a_table_with_an_enormous_row_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("table.toml", "data = { source = 'csv', path = 'table.csv' }");
+    let commas = ",".repeat(2_000_000);
+    for (text, line) in [(format!("{commas}\na,label\n1,0"), 1), (format!("a,label\n1,0{commas}"), 2)] {
+        sandbox.write("table.csv", text);
+        let message = format!("table.csv: line {line}: the row has more than the limit of 2000000 cells");
+        sandbox.fails("data table.toml --json", 2, &message);
+    }
+}
+
+#[test]
+fn a_table_may_come_through_a_pipe() {
+    let sandbox = Sandbox::new();
+    sandbox.write("table.toml", "data = { source = 'csv', path = '/dev/stdin', holdout = 0.5, clients = 1 }");
+    let mut process =
+        sandbox.command("data table.toml --json").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    process.stdin.take().unwrap().write_all(b"x,label\n1,0\n2,0\n3,1\n4,1\n").unwrap();
+    let found: Value = serde_json::from_slice(&process.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(found["class_sizes"], json!([1, 1]));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn every_learner_maps_the_one_entry_and_keeps_it_from_eviction() {
+    let sandbox = Sandbox::new();
+    write_leaf(&sandbox, 2.0);
+    let mut command = sandbox.command("run leaf.toml --set rounds=1000000 --learners 3 --out run");
+    let mut run = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(run.stderr.take().unwrap()).lines();
+    let has_started = lines.any(|line| line.unwrap().contains("3 learners"));
+    let entry = entries(&sandbox).remove(0);
+
+    let processes = std::fs::read_dir("/proc").unwrap().map(|process| process.unwrap().path());
+    let mappings = processes.filter_map(|process| std::fs::read_to_string(process.join("maps")).ok());
+    let entry_path = entry.canonicalize().unwrap().display().to_string();
+    let mappers = mappings.filter(|mappings| mappings.contains(&entry_path)).count();
+    write_leaf(&sandbox, 3.0);
+    load_with_limit(&sandbox, "0");
+    let entries_left = entries(&sandbox).len();
+
+    run.kill().unwrap();
+    run.wait().unwrap();
+    assert_eq!((has_started, mappers, entries_left), (true, 3, 2));
 }
 
 #[test]

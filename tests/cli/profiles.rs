@@ -252,6 +252,21 @@ fn an_impossible_row_is_named() {
 }
 
 #[test]
+fn an_enormous_row_is_refused_wherever_it_is() {
+    let sandbox = Sandbox::new();
+    let commas = ",".repeat(2_000_000);
+    let wide_rows = format!("computation{}1\n", &commas[..200_000]).repeat(50);
+    for (content, message) in [
+        (commas.clone(), "line 1: the row has more than the limit of 2000000 cells"),
+        (format!("{CAPACITY}{commas}"), "line 5: the row has more than the limit of 2000000 cells"),
+        (wide_rows, "the table has a column for each device, and its 50 rows of 200001 cells are over the limit"),
+    ] {
+        sandbox.write("trace", content);
+        sandbox.fails("profiles trace", 2, &format!("trace: {message}"));
+    }
+}
+
+#[test]
 fn a_conversion_never_replaces_its_source() {
     let sandbox = Sandbox::new();
     sandbox.write("devices.csv", "note,client,computation,communication\nmine,1,2,3\n");
