@@ -33,7 +33,7 @@ eval.every = 1000
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary")
-    parser.add_argument("--participants", type=int, nargs="+", default=[10, 30, 100])
+    parser.add_argument("--participants", type=int, nargs="+", default=[10, 50, 100])
     args = parser.parse_args()
     for participants in args.participants:
         with tempfile.TemporaryDirectory() as folder:

@@ -4,7 +4,7 @@
 //! the learners have loaded it by the time that they say how much room they have.
 
 use crate::experiment::Experiment;
-use fedclock_base::{Error, MEMORY_VARIABLE, Result, Room};
+use fedclock_base::{Error, GroupRoom, MEMORY_VARIABLE, Result, Room};
 use fedclock_protocol::{Footprint, Summary, TrainerFootprint};
 use fedclock_stages::Algorithm;
 use std::collections::BTreeMap;
@@ -176,7 +176,9 @@ impl Demands {
             TrainerFootprint::Threads { optimizer, activations } => {
                 // An update that passes the stages is copied into PyTorch's order first.
                 let in_training = if self.is_staged { 2 * at_once } else { at_once };
-                own.add(Use::Training, (in_training + waiting).max(2) * model);
+                // A learner holds its threads back rather than let many more sums wait.
+                let held = (in_training + waiting).min((2 * in_training + 2).max(waiting + 1));
+                own.add(Use::Training, held.max(2) * model);
                 own.add(Use::LocalOptimizer, at_once * optimizer);
                 own.add(Use::Activations, at_once * activations);
                 threads = at_once - 1;
@@ -193,11 +195,24 @@ impl Demands {
     }
 }
 
+/// Who on a host shares a [`Budget`].
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Machine,
+    /// Processes under the same limit are taken to be in the same job or container.
+    Group {
+        limit: u64,
+    },
+    Process {
+        pid: u32,
+    },
+}
+
 /// Memory that several processes, or the threads of one, share.
 struct Budget {
     /// Who needs it.
     subject: String,
-    /// How the message goes on after "only so much is".
+    /// How the message goes on after "and so much is".
     limit: String,
     available: u64,
     need: Need,
@@ -205,8 +220,7 @@ struct Budget {
 
 /// Describes the budget that is overdrawn the most, if any is.
 fn worst_shortage(claims: &[Claim]) -> Option<String> {
-    // By host, and by process unless the budget is the whole machine's.
-    let mut budgets = BTreeMap::<(&str, Option<u32>), Budget>::new();
+    let mut budgets = BTreeMap::<(&str, Scope), Budget>::new();
     let mut charge = |key, available: u64, subject: String, limit: String, need: &Need| {
         let budget = budgets.entry(key).or_insert(Budget { subject, limit, available, need: Need::default() });
         budget.available = budget.available.min(available);
@@ -214,17 +228,29 @@ fn worst_shortage(claims: &[Claim]) -> Option<String> {
     };
     for Claim { room, role, own, of_workers, threads } in claims {
         let host: String = room.host.chars().filter(|letter| !letter.is_control()).take(64).collect();
+        let mut with_workers = own.clone();
+        with_workers.include(of_workers);
+        let subject = format!("Its processes on {host} need");
+        let way_out = format!("(to say otherwise, set {MEMORY_VARIABLE} for each of them)");
         if let Some(available) = room.of_machine {
-            let mut need = own.clone();
-            need.include(of_workers);
-            let limit = format!("available there ({MEMORY_VARIABLE} overrides that figure)");
-            charge((&room.host, None), available, format!("Its processes on {host} need"), limit, &need);
+            let limit = format!("available there {way_out}");
+            charge((&room.host, Scope::Machine), available, subject.clone(), limit, &with_workers);
+        }
+        if let Some(GroupRoom { limit, free }) = room.of_group {
+            let in_words = format!("left for their job or container {way_out}");
+            charge((&room.host, Scope::Group { limit }), free, subject, in_words, &with_workers);
         }
         if let Some(available) = room.of_process {
             let mut need = own.clone();
             need.add(Use::AddressSpace, threads * THREAD_ADDRESS_SPACE);
             let subject = format!("The process of {role} on {host} needs");
-            charge((&room.host, Some(room.pid)), available, subject, "left under its `ulimit -v`".into(), &need);
+            charge(
+                (&room.host, Scope::Process { pid: room.pid }),
+                available,
+                subject,
+                "left under its `ulimit -v`".into(),
+                &need,
+            );
         }
     }
     let overdrawn = budgets.into_values().filter(|budget| budget.need.total() > budget.available);
@@ -268,7 +294,7 @@ mod tests {
     };
 
     fn room(host: &str, pid: u32, machine_mib: u64) -> Room {
-        Room { host: host.into(), pid, of_machine: Some(machine_mib * MIB), of_process: None }
+        Room { host: host.into(), pid, of_machine: Some(machine_mib * MIB), ..Room::default() }
     }
 
     /// The learner has two threads, each with 5 MiB of activations.
@@ -290,6 +316,17 @@ mod tests {
         assert_eq!(shortage(810, vec![room("b", 3, 200), room("c", 4, 200)]), None);
         let message = shortage(810, vec![room("b", 3, 200), room("c", 4, 199)]).unwrap();
         assert!(message.starts_with("Its processes on c need about 200 MiB"), "{message}");
+    }
+
+    #[test]
+    fn two_jobs_on_one_machine_each_have_their_own_limit() {
+        let in_job = |pid, mib| {
+            let of_group = Some(GroupRoom { limit: mib * MIB, free: mib * MIB });
+            Room { of_group, ..room("a", pid, 9999) }
+        };
+        let shortage = |mib| worst_shortage(&DEMANDS.claims(&cast(in_job(1, mib), in_job(2, 700), Vec::new())));
+        assert_eq!(shortage(400), None);
+        assert!(shortage(700).unwrap().contains("1010 MiB more, and 700 MiB is left for their job"));
     }
 
     #[test]

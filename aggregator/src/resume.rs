@@ -39,12 +39,7 @@ impl Resumable {
         if !Self::exists(path) {
             return Err(Error::in_file(path, why_no_run(path)));
         }
-        Self::of_locked(RunDir::lock(path)?)
-    }
-
-    /// As [`Self::open`], for a folder that this process has locked already.
-    pub(crate) fn of_locked(dir: RunDir) -> Result<Self> {
-        let path = dir.path();
+        let dir = RunDir::lock(path)?;
         let mut record = Record::read_to_resume(&dir)?;
         if record.as_ref().is_some_and(Record::is_replay) {
             return Err(Error::in_file(path, "this is a replay, which keeps no checkpoints; replay its config.toml"));

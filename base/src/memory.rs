@@ -12,10 +12,18 @@ pub const MEMORY_VARIABLE: &str = "FEDCLOCK_MEMORY_GIB";
 pub struct Room {
     pub host: String,
     pub pid: u32,
-    /// What the machine, its container or its Slurm job has free. All the processes there share it.
+    /// What the machine has free. All the processes there share it.
     pub of_machine: Option<u64>,
+    pub of_group: Option<GroupRoom>,
     /// What is left of the process's own limit on its address space, as `ulimit -v` sets it.
     pub of_process: Option<u64>,
+}
+
+/// The memory of a container or a Slurm job, which its processes share.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupRoom {
+    pub limit: u64,
+    pub free: u64,
 }
 
 impl Room {
@@ -25,7 +33,10 @@ impl Room {
         if let Ok(mut system) = System::new_with_specifics(memory) {
             room.measure(&mut system);
         }
-        room.of_machine = stated_by_user()?.or(room.of_machine);
+        if let Some(stated) = stated_by_user()? {
+            room.of_machine = Some(stated);
+            room.of_group = None;
+        }
         Ok(room)
     }
 
@@ -34,12 +45,13 @@ impl Room {
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, wanted);
         let Some(process) = system.process(pid) else { return };
-        let mut free = system.available_memory() + system.free_swap();
-        if let Some(group) = process.cgroup_limits() {
-            // A group's own figure for its free memory leaves out cached files, which give way when they must.
-            free = free.min(group.total_memory.saturating_sub(group.rss) + group.free_swap);
-        }
-        self.of_machine = Some(free);
+        self.of_machine = Some(system.available_memory() + system.free_swap());
+        let group = process.cgroup_limits().filter(|group| group.total_memory < system.total_memory());
+        // A group's own figure for its free memory leaves out cached files, which give way when they must.
+        self.of_group = group.map(|group| GroupRoom {
+            limit: group.total_memory,
+            free: group.total_memory.saturating_sub(group.rss) + group.free_swap,
+        });
         self.of_process = address_space_limit().map(|limit| limit.saturating_sub(process.virtual_memory()));
     }
 }

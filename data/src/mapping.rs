@@ -24,7 +24,8 @@ impl AsRef<[u8]> for Mapping {
 pub(crate) fn map(file: File) -> io::Result<Bytes> {
     // SAFETY: The bytes must not change while they are mapped. The file is either a temporary one without a name, which
     // only this process can reach, or an entry of the cache. An entry is written once, before it gets its name. After
-    // that it is only deleted or replaced by a rename, and both leave the content of an open file as it is.
+    // that it is only ever deleted, which leaves the content of an open file as it is. Over NFS that holds only on the
+    // machine that deletes it, so eviction passes over an entry that any process has locked.
     let pages = unsafe { Mmap::map(&file) }?;
     Ok(Bytes::from_owner(Mapping { pages, _file: file }))
 }

@@ -64,7 +64,11 @@ impl Spool {
             self.move_buffer_to_disk()?;
         }
         match self.disk {
-            Disk::InUse { file, .. } => map(file).map_err(|cause| format!("cannot map the data into memory ({cause})")),
+            Disk::InUse { file, folder } => {
+                // Over NFS, only a sync reports a full disk.
+                let mapped = file.sync_data().and_then(|()| map(file));
+                mapped.map_err(|cause| format!("cannot keep the data in {} and map it ({cause})", folder.display()))
+            }
             Disk::NotNeeded | Disk::Unavailable => Ok(self.buffer.into_boxed_slice().into()),
         }
     }

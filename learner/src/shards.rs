@@ -3,12 +3,13 @@
 //! The worker thread waits for each transfer. It talks to all shards at once, so the learner's own link is the limit.
 
 use fedclock_protocol::{
-    Block, LARGEST_FRAME_BYTES, Link, Packed, Parcel, Parting, Role, Route, SILENCE, SingleUpdate, SliceReply,
-    SliceRequest, Token, join, slice_of,
+    Block, HEARTBEAT, LARGEST_FRAME_BYTES, Link, Packed, Parcel, Parting, Role, Route, SILENCE, SingleUpdate,
+    SliceReply, SliceRequest, Token, join, slice_of,
 };
 use futures_util::future::join_all;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
 use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
@@ -126,15 +127,26 @@ impl Line {
             None => {
                 let address = self.address.to_string();
                 let joining = join(&address, token, Role::Learner, Role::Shard);
-                timeout(PATIENCE, joining).await.map_err(io::Error::from)??
+                patiently(joining).await??
             }
         };
         link.receiver.allow_frames_of(LARGEST_FRAME_BYTES);
         for frame in request.frames() {
-            timeout(PATIENCE, link.sender.send(&frame)).await.map_err(io::Error::from)??;
+            patiently(link.sender.send(&frame)).await??;
         }
         let reply = link.receiver.receive_unless_silent(PATIENCE).await?;
         self.link = Some(link);
         Ok(reply)
     }
+}
+
+/// Gives `work` the time of [`PATIENCE`]. That is counted in short waits, so a job that was suspended loses none of it.
+async fn patiently<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let mut work = pin!(work);
+    for _ in 0..PATIENCE.as_secs() / HEARTBEAT.as_secs() {
+        if let Ok(outcome) = timeout(HEARTBEAT, &mut work).await {
+            return Ok(outcome);
+        }
+    }
+    Err(io::ErrorKind::TimedOut.into())
 }

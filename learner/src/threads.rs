@@ -10,7 +10,12 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Carries the `sum` of the order at `place` up the tree as far as it goes, and returns the total if that completes it.
 /// `add` adds its second argument to its first, and runs outside the tree's lock.
-pub(crate) fn carry_up<T>(tree: &Mutex<SumTree<T>>, place: usize, mut sum: T, add: impl Fn(&mut T, T)) -> Option<T> {
+pub(crate) fn carry_up<T>(
+    tree: &Mutex<SumTree<T>>,
+    place: usize,
+    mut sum: T,
+    mut add: impl FnMut(&mut T, T),
+) -> Option<T> {
     let mut block = place..place + 1;
     loop {
         let added = lock(tree).add(block, sum);

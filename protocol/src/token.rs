@@ -8,6 +8,10 @@ use sha2::Sha256;
 /// The environment variable that can hold a token.
 pub const TOKEN_VARIABLE: &str = "FEDCLOCK_TOKEN";
 
+/// It differs from the byte of either [`Side`]. Builds without TLS prove any nonce with the token itself, and must not be
+/// led to give away a session's token in that way.
+const SESSION_BYTE: u8 = 3;
+
 #[derive(Clone)]
 pub struct Token(String);
 
@@ -40,19 +44,26 @@ impl Token {
         &self.0
     }
 
+    /// The token for one link, whose TLS session has this `binding`. A proof made with it holds in no other session.
+    #[doc(hidden)]
+    pub fn for_session(&self, binding: &[u8]) -> Self {
+        let key = self.mac(SESSION_BYTE, binding).finalize().into_bytes();
+        Self(key.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
     /// HMAC-SHA-256 of the side's byte and the nonce that the other side sent.
     pub fn prove(&self, side: Side, nonce: &[u8]) -> Packed<u8> {
-        Packed(self.mac(side, nonce).finalize().into_bytes().to_vec())
+        Packed(self.mac(side as u8, nonce).finalize().into_bytes().to_vec())
     }
 
     /// Takes the same time wherever a wrong proof differs.
     pub fn accepts(&self, side: Side, nonce: &[u8], proof: &[u8]) -> bool {
-        self.mac(side, nonce).verify_slice(proof).is_ok()
+        self.mac(side as u8, nonce).verify_slice(proof).is_ok()
     }
 
-    fn mac(&self, side: Side, nonce: &[u8]) -> Hmac<Sha256> {
+    fn mac(&self, first_byte: u8, rest: &[u8]) -> Hmac<Sha256> {
         let mac = Hmac::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
-        mac.chain_update([side as u8]).chain_update(nonce)
+        mac.chain_update([first_byte]).chain_update(rest)
     }
 }
 
@@ -77,5 +88,8 @@ mod tests {
         assert!(!token.accepts(Side::Aggregator, b"nonce", &proof) && !token.accepts(Side::Learner, b"other", &proof));
         assert!(!Token::new("other").unwrap().accepts(Side::Learner, b"nonce", &proof));
         assert!(!token.accepts(Side::Learner, b"nonce", &[]) && !format!("{token:?}").contains("secret"));
+        // From Python: hmac.digest(b"secret", b"\3binding", "sha256").hex()
+        let for_session = "11cf221503f2f767ab584d922f0f351862b0b3592f4e63d36fab3ea558e98f36";
+        assert_eq!(token.for_session(b"binding").reveal(), for_session);
     }
 }

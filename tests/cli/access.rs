@@ -98,8 +98,7 @@ fn a_learner_with_another_protocol_other_data_or_too_large_a_model_is_refused() 
             match receive(&mut stream) {
                 ToLearner::Refused { reason } => return reason,
                 ToLearner::Challenge { nonce } => {
-                    // A link without encryption has a binding of length 0.
-                    let proof = Token::new("open sesame").unwrap().prove(Side::Learner, &[&[0], &nonce[..]].concat());
+                    let proof = Token::new("open sesame").unwrap().for_session(&[]).prove(Side::Learner, &nonce);
                     send(&mut stream, &ToAggregator::Proof { proof });
                 }
                 ToLearner::Setup { .. } => send(&mut stream, &ToAggregator::Ready(summary.clone())),

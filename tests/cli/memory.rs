@@ -1,4 +1,4 @@
-//! A run that cannot fit in memory is refused before it trains.
+//! A run that cannot fit in memory is refused before it trains, and sparing memory changes no result.
 
 use crate::Sandbox;
 use std::process::Command;
@@ -27,6 +27,17 @@ fn a_run_says_what_it_needs_and_which_setting_lowers_that() {
 
     let (code, log) = with_gib(&sandbox, "plenty", "--out a");
     assert!(code == Some(2) && log.contains("FEDCLOCK_MEMORY_GIB is \"plenty\""), "{log}");
+}
+
+#[test]
+fn a_model_so_large_that_learners_spare_memory_gives_the_same_bytes_however_it_is_trained() {
+    let sandbox = Sandbox::new();
+    // It has 8.6 million parameters.
+    let layers = "[{type='linear',features=2900},{type='linear',features=2900},{type='linear',features=10}]";
+    let sets = format!("--set model.layers={layers} --set client.steps=1 --set data.clients=15 --set rounds=1");
+    sandbox.ok(&format!("run small.toml {sets} --threads 1 --out a"));
+    sandbox.ok(&format!("run small.toml {sets} --threads 3 --shards 2 --out b"));
+    sandbox.assert_same_bytes("a", "b");
 }
 
 #[test]

@@ -159,6 +159,19 @@ mod signals {
     }
 
     #[test]
+    fn a_termination_of_the_whole_job_leaves_a_checkpoint_of_its_last_round() {
+        let sandbox = Sandbox::new();
+        let sets = "--set rounds=1000000 --set checkpoint.every_s=1e6";
+        let mut run = Process::start(&sandbox, &format!("run small.toml -v {sets} --shards 2 --out a"));
+        let shards = [run.next_shard(), run.next_shard()].join(" ");
+        run.wait_for("round 8/");
+        kill("TERM", &format!("{shards} {}", run.id()));
+        let (code, rest) = run.finish();
+        assert!(code == Some(1) && rest.contains("interrupted") && !rest.contains("lost the shard"), "{rest}");
+        sandbox.assert_resumes_like_a_whole_run("a", "");
+    }
+
+    #[test]
     fn a_shard_that_stands_by_takes_the_place_of_a_silent_one() {
         let sandbox = Sandbox::new();
         let (mut aggregator, address) = Process::aggregator(&sandbox, &format!("-v {ENDLESS} --shards 2 --out a"));

@@ -1,4 +1,4 @@
-//! Who can be launched right now. It follows events, and never looks over all the clients.
+//! Who can be launched right now. It follows events, so a pick costs no pass over all the clients.
 
 use fedclock_base::{ClientId, VirtualTime};
 use fedclock_profiles::Availability;

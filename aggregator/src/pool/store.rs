@@ -69,6 +69,9 @@ impl Store {
     pub(super) async fn weights(&mut self, latest: u32) -> Result<Arc<Packed<f32>>> {
         let len = match self {
             Self::Here { slice, .. } => return Ok(slice.latest().clone()),
+            Self::Sharded { verdict: Verdict::RuleNotFinite, .. } => {
+                return Err(Error::Run("not every shard has taken the last step".into()));
+            }
             Self::Sharded { shards, .. } => shards.slices().last().map_or(0, |slice| slice.end),
         };
         let mut weights = Vec::with_capacity(len);

@@ -122,14 +122,6 @@ impl Recorder {
         manifest.write(dir, checkpoint.round, checkpoint.clocks.last)
     }
 
-    /// Closes the files of a run that is to go back to its last checkpoint. The folder stays locked.
-    pub(super) fn abandon(self, progress: &Progress) -> Result<RunDir> {
-        let Folder { dir, mut manifest, .. } = self.folder;
-        // This keeps the wall time that has been spent.
-        manifest.write(&dir, progress.round, progress.clock)?;
-        Ok(dir)
-    }
-
     /// Writes the run's last files, and the manifest after all others. A file that cannot be written makes the run a
     /// failure, but does not keep the others from being written.
     ///

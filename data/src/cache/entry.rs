@@ -5,7 +5,7 @@
 //! 3. The training and the test features, as they lie in memory.
 //! 4. A CRC-32 of all that.
 //!
-//! A process holds a shared lock on an entry for as long as it writes or maps it, which keeps `eviction` away.
+//! A process holds a shared lock on an entry for as long as it maps it, which keeps `eviction` away.
 
 use crate::loaded::{Classes, Loaded, Owners};
 use crate::mapping::map;
@@ -67,11 +67,18 @@ impl Entry {
 
     /// Stores the entry at `path`, and from then on takes the features from there, as other processes will. After an
     /// error the entry is still whole.
+    ///
+    /// If another process has been quicker, its entry is taken instead. Replacing that one would take it away from
+    /// other machines that have mapped it over NFS.
     pub(super) fn store(&mut self, path: &Path) -> io::Result<()> {
         let (partial, file) = self.write_partial(path)?;
-        *self = Self::parse(path, map(file)?)?;
         // The entry gets its name last, so that no process ever sees half of it.
-        Ok(partial.persist(path)?)
+        *self = match partial.persist_noclobber(path) {
+            Ok(()) => Self::parse(path, map(file)?)?,
+            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => Self::read(path)?,
+            Err(failure) => return Err(failure.error),
+        };
+        Ok(())
     }
 
     /// Writes the entry beside `path`, and returns the name that it has there and the file to read it from.
@@ -93,7 +100,6 @@ impl Entry {
         let prefix = format!("{}.", name(path));
         let mut partial =
             tempfile::Builder::new().prefix(&prefix).suffix(&format!(".{PARTIAL}")).tempfile_in(folder)?;
-        let for_reading = open_in_use(partial.path())?;
         let mut writer = CrcWriter::new(BufWriter::new(partial.as_file_mut()));
         writer.write_all(&start)?;
         for samples in [train, test] {
@@ -108,6 +114,9 @@ impl Entry {
         writer.write_all(&checksum.to_le_bytes())?;
         writer.flush()?;
         drop(writer);
+        // Over NFS, only this reports a full disk.
+        partial.as_file().sync_data()?;
+        let for_reading = open_in_use(partial.path())?;
         Ok((partial.into_temp_path(), for_reading))
     }
 
@@ -115,7 +124,7 @@ impl Entry {
     fn parse(path: &Path, mut bytes: Bytes) -> io::Result<Self> {
         let mut after_header = bytes.strip_prefix(&signature(path)[..]).ok_or_else(damaged)?;
         let Header { shape, classes, owners, holds_bytes, labels, warnings } =
-            rmp_serde::from_read(&mut after_header).map_err(io::Error::other)?;
+            rmp_serde::from_read(&mut after_header).or(Err(damaged()))?;
         let features_start = (bytes.len() - after_header.len()).next_multiple_of(ALIGNMENT);
 
         let row_bytes = shape.len().saturating_mul(if holds_bytes { 1 } else { size_of::<f32>() });
@@ -152,6 +161,11 @@ fn name(path: &Path) -> Cow<'_, str> {
 
 fn damaged() -> io::Error {
     io::ErrorKind::InvalidData.into()
+}
+
+/// Whether [`Entry::read`] failed because of what is in the file.
+pub(super) fn is_damage(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::InvalidData
 }
 
 #[cfg(test)]
@@ -196,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_in_use_outlives_its_replacement_and_its_deletion() {
+    fn the_first_entry_of_a_name_stays_and_outlives_its_deletion_while_in_use() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("entry");
         let mut written = example();
@@ -206,8 +220,7 @@ mod tests {
         let mut other = example();
         other.loaded.train = Samples::floats(vec![9.0; 4], 2, vec![0, 0]);
         other.store(&path).unwrap();
-        assert_eq!(Entry::read(&path).unwrap(), other);
         std::fs::remove_file(&path).unwrap();
-        assert_eq!([written, read], [example(), example()]);
+        assert_eq!([written, read, other], [example(), example(), example()]);
     }
 }

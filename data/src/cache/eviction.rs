@@ -5,10 +5,12 @@ use super::entry::PARTIAL;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 /// An entry's name is a SHA-256 in hexadecimal.
 const NAME_LENGTH: usize = 64;
+/// A partial entry that has not grown for this long is taken for that of a killed writer.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 struct Candidate {
     path: PathBuf,
@@ -16,9 +18,9 @@ struct Candidate {
     last_used: SystemTime,
 }
 
-/// Deletes entries until the rest take at most `limit_bytes`, or until only those in use are left. It also deletes
-/// what killed writers have left behind, and never a file that the cache did not name.
-pub(super) fn trim(folder: &Path, limit_bytes: u64) -> io::Result<()> {
+/// Deletes entries until the rest take at most `limit_bytes`, or until only `needed` and others in use are left. It also
+/// deletes what killed writers have left behind, and never a file that is not named as the cache names them.
+pub(super) fn trim(folder: &Path, limit_bytes: u64, needed: &Path) -> io::Result<()> {
     let mut entries = Vec::new();
     for file in std::fs::read_dir(folder)? {
         let path = file?.path();
@@ -27,15 +29,17 @@ pub(super) fn trim(folder: &Path, limit_bytes: u64) -> io::Result<()> {
         }
         // Another process may have deleted the file since it was listed.
         let Ok(metadata) = path.metadata() else { continue };
+        let last_used = metadata.modified()?;
+        let is_abandoned = last_used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
         match path.extension() {
-            None => entries.push(Candidate { path, bytes: metadata.len(), last_used: metadata.modified()? }),
-            Some(extension) if extension == PARTIAL => _ = delete_unless_in_use(&path),
+            None => entries.push(Candidate { path, bytes: metadata.len(), last_used }),
+            Some(extension) if extension == PARTIAL && is_abandoned => _ = delete_unless_in_use(&path),
             Some(_) => {}
         }
     }
     entries.sort_by_key(|entry| entry.last_used);
     let mut total_bytes: u64 = entries.iter().map(|entry| entry.bytes).sum();
-    for entry in entries {
+    for entry in entries.into_iter().filter(|entry| entry.path != needed) {
         if total_bytes <= limit_bytes {
             break;
         }
@@ -67,7 +71,6 @@ fn delete_unless_in_use(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     /// Makes a file of 100 bytes, whose name is 64 times `digit` and then `ending`.
     fn make(folder: &Path, digit: &str, ending: &str, last_used_s: u64) -> File {
@@ -79,7 +82,7 @@ mod tests {
 
     /// The files that a trim leaves, each with one digit for the 64.
     fn left_by_trim(folder: &Path, limit_bytes: u64) -> Vec<String> {
-        trim(folder, limit_bytes).unwrap();
+        trim(folder, limit_bytes, &folder.join("f".repeat(NAME_LENGTH))).unwrap();
         let names = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
         let mut names: Vec<String> = names.map(|name| name[NAME_LENGTH - 1..].to_owned()).collect();
         names.sort();
@@ -100,11 +103,12 @@ mod tests {
     #[test]
     fn files_in_use_and_files_of_others_stay_whatever_the_limit() {
         let folder = tempfile::tempdir().unwrap();
-        let in_use = [make(folder.path(), "a", "", 1), make(folder.path(), "b", ".x.partial", 1)];
-        in_use.iter().for_each(|file| file.lock_shared().unwrap());
-        for (digit, ending) in [("c", ""), ("d", ".x.partial"), ("e", ".txt"), ("z", "")] {
+        let mapped = make(folder.path(), "a", "", 1);
+        mapped.lock_shared().unwrap();
+        make(folder.path(), "b", ".x.partial", 1).set_modified(SystemTime::now()).unwrap();
+        for (digit, ending) in [("c", ""), ("d", ".x.partial"), ("e", ".txt"), ("f", ""), ("z", "")] {
             make(folder.path(), digit, ending, 2);
         }
-        assert_eq!(left_by_trim(folder.path(), 0), ["a", "b.x.partial", "e.txt", "z"]);
+        assert_eq!(left_by_trim(folder.path(), 0), ["a", "b.x.partial", "e.txt", "f", "z"]);
     }
 }

@@ -68,9 +68,15 @@ pub(crate) fn cached_with_warnings(
     };
     let entry = match folder() {
         Some(folder) if is_slow => {
-            let entry = read_or_make(&folder, &entry_name(key), data_path, make_entry)?;
-            // The data is at hand, so a folder that cannot be listed is no reason to stop.
-            let _ = eviction::trim(&folder, limit_bytes);
+            let path = folder.join(entry_name(key));
+            // A folder that cannot be listed is no reason to stop.
+            let trim = || drop(eviction::trim(&folder, limit_bytes, &path));
+            let trim_and_make = || {
+                trim();
+                make_entry()
+            };
+            let entry = read_or_make(&folder, &path, data_path, trim_and_make)?;
+            trim();
             entry
         }
         _ => make_entry()?,
@@ -79,20 +85,22 @@ pub(crate) fn cached_with_warnings(
     Ok(entry.loaded)
 }
 
-fn read_or_make(folder: &Path, name: &str, data_path: &Path, make: impl FnOnce() -> Result<Entry>) -> Result<Entry> {
-    let path = folder.join(name);
-    if let Ok(entry) = Entry::read(&path) {
+fn read_or_make(folder: &Path, path: &Path, data_path: &Path, make: impl FnOnce() -> Result<Entry>) -> Result<Entry> {
+    if let Ok(entry) = Entry::read(path) {
         return Ok(entry);
     }
     // The lock only saves work, so it does no harm if the file system refuses it.
-    let _lock = lock(folder, &path, data_path);
+    let _lock = lock(folder, path, data_path);
     // Another process may have written the entry while this one waited.
-    if let Ok(entry) = Entry::read(&path) {
-        return Ok(entry);
+    match Entry::read(path) {
+        Ok(entry) => return Ok(entry),
+        // If it cannot be removed, storing the new one fails and says so.
+        Err(cause) if entry::is_damage(&cause) => drop(std::fs::remove_file(path)),
+        Err(_) => {}
     }
     note(format_args!("Decoding {}", data_path.display()));
     let mut entry = make()?;
-    if let Err(cause) = entry.store(&path) {
+    if let Err(cause) = entry.store(path) {
         warn_of_unwritable(folder, &cause);
     }
     Ok(entry)

@@ -13,6 +13,7 @@ mod optimizer;
 mod panels;
 #[cfg(test)]
 mod tests;
+mod turnstile;
 mod weights;
 mod worker;
 
@@ -30,6 +31,7 @@ use pulp::Simd;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use turnstile::Turnstile;
 use weights::{Access, Weights};
 use worker::{EVALUATION_BATCH, Worker};
 
@@ -126,11 +128,9 @@ impl<S: Simd> CpuTrainer<S> {
         lock(&self.spare).pop().unwrap_or_else(|| Buffer::zeros(self.arrangement.len))
     }
 
-    /// Gives the free buffers of a large model back to the system. Those of a small one cost more to fetch than to keep.
-    fn release_spare(&self) {
-        if self.arrangement.len > SMALL_MODEL {
-            lock(&self.spare).clear();
-        }
+    /// Whether to spare memory at some cost in time. No cache holds such a model anyway.
+    fn is_large(&self) -> bool {
+        self.arrangement.len > SMALL_MODEL
     }
 
     /// Calls `work` on every item. Threads take the next item as they come free.
@@ -190,27 +190,43 @@ impl<S: Simd> Trainer for CpuTrainer<S> {
         let measured = Mutex::new(vec![None; orders.len()]);
         let tree = Mutex::new(SumTree::new(orders.len()));
         let total = Mutex::new(Vec::new());
-        // A thread takes neighbours in the tree of sums, so that the deltas which it adds are in its own cache.
-        // No cache holds a large model. Its threads keep close together, which leaves fewer sums waiting in the tree.
-        let neighbours = if self.arrangement.len > SMALL_MODEL { 1 } else { 8 };
-        let blocks = shrinking_blocks(orders.len(), self.threads, neighbours);
-        self.share(blocks.into_iter(), |this, worker, block| {
-            for place in block {
-                let order = &orders[place];
-                let start = &this.versions[&order.job.version];
-                let mut sum = this.free_buffer();
-                let own = worker.train(&this.workload, &this.arrangement, order, start, None, &mut sum);
-                lock(&measured)[place] = own;
-                let add = |kept: &mut Buffer, other: Buffer| {
-                    vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
-                    lock(&this.spare).push(other);
-                };
-                if let Some(whole) = carry_up(&tree, place, sum, add) {
-                    this.release_spare();
-                    *lock(&total) = this.flattened(whole);
+        // It returns how many copies of the model it has freed.
+        let train_one = |this: &Self, worker: &mut Worker<S>, place: usize| {
+            let order = &orders[place];
+            let start = &this.versions[&order.job.version];
+            let mut sum = this.free_buffer();
+            let own = worker.train(&this.workload, &this.arrangement, order, start, None, &mut sum);
+            lock(&measured)[place] = own;
+            let mut freed = 0;
+            let add = |kept: &mut Buffer, other: Buffer| {
+                vectorized!(this.simd, kept.iter_mut().zip(&other[..]).for_each(|(a, b)| *a += b));
+                lock(&this.spare).push(other);
+                freed += 1;
+            };
+            if let Some(whole) = carry_up(&tree, place, sum, add) {
+                if this.is_large() {
+                    // The sum is about to be copied twice: into PyTorch's order, and to whoever receives it.
+                    lock(&this.spare).clear();
                 }
+                *lock(&total) = this.flattened(whole);
             }
-        });
+            freed
+        };
+        if self.is_large() {
+            let turnstile = Turnstile::new(self.threads);
+            self.share(0..orders.len(), |this, worker, _| {
+                let mut turn = turnstile.next_turn();
+                turn.freed = train_one(this, worker, turn.place);
+            });
+        } else {
+            // A thread takes neighbours in the tree of sums, so that the deltas which it adds are in its own cache.
+            let blocks = shrinking_blocks(orders.len(), self.threads, 8);
+            self.share(blocks.into_iter(), |this, worker, block| {
+                for place in block {
+                    train_one(this, worker, place);
+                }
+            });
+        }
         Ok(Trained { sum: std::mem::take(&mut lock(&total)), measured: std::mem::take(&mut lock(&measured)) })
     }
 

@@ -109,10 +109,11 @@ pub(super) async fn greet(
         _ => return Err(no_hello()),
     };
     let Guest { link, role, hello } = &mut guest;
+    let token = token.for_session(&link.binding);
     let challenge = nonce().map_err(io::Error::other)?;
     link.sender.send(&encode(&ToLearner::Challenge { nonce: challenge.clone() })).await?;
     let is_proved = match link.receiver.receive().await? {
-        ToAggregator::Proof { proof } => token.accepts(Side::Learner, &link.bound(&challenge), &proof),
+        ToAggregator::Proof { proof } => token.accepts(Side::Learner, &challenge, &proof),
         _ => false,
     };
     if !is_proved {
@@ -121,7 +122,7 @@ pub(super) async fn greet(
         guest.refuse(reason).await;
         return Ok(None);
     }
-    let proof = token.prove(Side::Aggregator, &link.bound(&hello.nonce));
+    let proof = token.prove(Side::Aggregator, &hello.nonce);
     link.sender.send(&encode(&ToLearner::Welcome { proof })).await?;
     link.receiver.allow_frames_of(HANDSHAKE_FRAME_BYTES);
     Ok(Some(guest))

@@ -116,6 +116,7 @@ pub(super) async fn exchange_proofs(link: &mut Link, token: &Token, own_role: Ro
         ToLearner::Refused { reason } => Parting::refused(peer, &reason),
         _ => Parting::Final(Error::Input(format!("the {peer} at {address} did not prove that it knows the token"))),
     };
+    let token = token.for_session(&link.binding);
     let own_nonce = nonce().map_err(Parting::Final)?;
     let hello = Hello {
         protocol: VERSION,
@@ -128,12 +129,12 @@ pub(super) async fn exchange_proofs(link: &mut Link, token: &Token, own_role: Ro
     link.sender.send(&encode(&hello)).await?;
 
     let proof = match link.receiver.receive().await? {
-        ToLearner::Challenge { nonce } => token.prove(Side::Learner, &link.bound(&nonce)),
+        ToLearner::Challenge { nonce } => token.prove(Side::Learner, &nonce),
         other => return Err(unproved(other)),
     };
     link.sender.send(&encode(&ToAggregator::Proof { proof })).await?;
     match link.receiver.receive().await? {
-        ToLearner::Welcome { proof } if token.accepts(Side::Aggregator, &link.bound(&own_nonce), &proof) => {
+        ToLearner::Welcome { proof } if token.accepts(Side::Aggregator, &own_nonce, &proof) => {
             link.receiver.allow_frames_of(HANDSHAKE_FRAME_BYTES);
             Ok(())
         }

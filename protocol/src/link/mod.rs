@@ -79,12 +79,6 @@ impl Link {
     pub fn is_encrypted(&self) -> bool {
         !self.binding.is_empty()
     }
-
-    /// What a proof of the token is made from, so that it holds for one nonce in this one session.
-    fn bound(&self, nonce: &[u8]) -> Vec<u8> {
-        // With its length in front, no part of a nonce can pass for a binding.
-        [&[self.binding.len() as u8], &self.binding[..], nonce].concat()
-    }
 }
 
 /// Whether a connection with `peer` must be encrypted.

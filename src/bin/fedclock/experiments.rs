@@ -5,7 +5,7 @@ use crate::cli::{
 };
 use crate::display::{Display, Events, Text};
 use crate::output::note;
-use crate::signals::on_signal;
+use crate::signals::{ignore_termination, on_signal};
 use crate::view::{self, Dashboard};
 use fedclock::internal::{LearnerCommand, Placement, ShardCommand, quoted, run_or_resume};
 use fedclock::{CancellationToken, Config, Error, Event, Options, Result, Resumed, Run, Stop, Study};
@@ -106,6 +106,9 @@ pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
 }
 
 pub(crate) fn shard(args: &ShardArgs) -> Result<()> {
+    if args.local {
+        ignore_termination()?;
+    }
     let shard = ShardCommand {
         address: args.connect.clone(),
         listen: args.listen.clone(),

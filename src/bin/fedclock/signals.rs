@@ -43,6 +43,19 @@ pub(crate) fn on_signal() -> Result<CancellationToken> {
     Ok(token)
 }
 
+/// Makes this process ignore termination requests. A scheduler sends one to all of a job's processes at once, and the
+/// aggregator needs its shards for a last checkpoint. They exit when its link closes.
+pub(crate) fn ignore_termination() -> Result<()> {
+    #[cfg(unix)]
+    fedclock::internal::block_on(async {
+        use tokio::signal::unix::{SignalKind, signal};
+        // The handler stays in place for as long as the process lives.
+        let handler = signal(SignalKind::terminate());
+        handler.map(drop).map_err(|cause| Error::Run(format!("cannot watch for signals: {cause}")))
+    })?;
+    Ok(())
+}
+
 #[cfg(unix)]
 fn signals() -> io::Result<Vec<tokio::signal::unix::Signal>> {
     use tokio::signal::unix::{SignalKind, signal};

@@ -213,8 +213,8 @@ fn transforms(draft: &mut Draft, data_set: DataSet, model: &str) {
             let side = system.pick(if model == "inception_v3" { 299 } else { 96 }, 256);
             let most = (LIMIT_GIB << 30) / (3 * side * side);
             draft.ask(&format!(
-                "fedclock holds the data in memory, up to {LIMIT_GIB} GiB, which is {most} images of {side} by {side}. \
-                 For more images, give a smaller `shape`."
+                "fedclock's cache takes {LIMIT_GIB} GiB of data by default, which is {most} images of {side} by {side}. \
+                 For more images, raise FEDCLOCK_CACHE_GIB or give a smaller `shape`."
             ));
             draft.write_fixed("shape", vec![3, side, side]);
             normalize(draft, &[0.4914, 0.4822, 0.4465], &[0.2023, 0.1994, 0.2010]);
