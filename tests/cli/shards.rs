@@ -146,6 +146,8 @@ mod signals {
             kill("KILL", &pid);
             pid = run.next_shard();
             assert!(run.round_gone_back_to() >= 7);
+            // A shard that is lost before it has been given its slice would cost no rounds.
+            run.wait_for("round ");
         }
         kill("KILL", &pid);
         let (code, rest) = run.finish();
