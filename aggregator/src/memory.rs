@@ -101,14 +101,15 @@ struct Claim<'a> {
 pub(crate) fn check(experiment: &Experiment, summary: &Summary, cast: &Cast) -> Result<()> {
     let stages = experiment.stages()?;
     let has_control = stages.client.algorithm == Algorithm::Scaffold;
+    let needs_each = experiment.needs_each_update();
     let least = Demands {
         model_bytes: 4 * u64::from(summary.parameters),
         versions: 1,
         participants: experiment.round.participants().min(summary.clients as usize) as u64,
         learners: cast.learners.len() as u64,
         has_moments: experiment.server.optimizer_name() != "avg",
-        needs_each: experiment.rule_name() != "mean" || stages.attack.is_alie(),
-        is_staged: experiment.rule_name() != "mean" || !stages.is_plain(),
+        needs_each,
+        is_staged: needs_each || !stages.is_plain(),
         has_control,
         state_copies: u64::from(has_control) + u64::from(stages.compression.error_feedback),
     };

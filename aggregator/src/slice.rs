@@ -43,6 +43,14 @@ pub(crate) struct Step {
     pub(crate) noise: Option<RoundNoise>,
 }
 
+/// How the closing of a round went. A later variant is worse than an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    Sound,
+    ModelNotFinite,
+    RuleNotFinite,
+}
+
 pub(crate) struct Slice {
     /// Where it starts in the flat model.
     first: usize,
@@ -76,7 +84,7 @@ impl Slice {
 
     /// Steps the parameters by the round's update, and sets the buffers that travel to their weighted mean. `sum` is
     /// this slice of the updates' weighted sum.
-    pub(crate) fn step(&mut self, step: &Step, mut sum: Vec<f32>, layout: &Layout) {
+    pub(crate) fn step(&mut self, step: &Step, mut sum: Vec<f32>, layout: &Layout) -> Verdict {
         let mut next = self.latest().clone();
         // If no launch needs the present weights, they are changed in place.
         self.versions.retain(|&version, _| version >= step.oldest);
@@ -88,7 +96,9 @@ impl Slice {
             let aggregate = Aggregate { sum: &sum, divisor: step.divisor, parts: &step.parts };
             self.move_weights(&mut Arc::make_mut(&mut next).0, &aggregate, layout);
         }
+        let verdict = if is_finite(&next) { Verdict::Sound } else { Verdict::ModelNotFinite };
         self.versions.insert(step.version, next);
+        verdict
     }
 
     fn move_weights(&mut self, weights: &mut [f32], aggregate: &Aggregate, layout: &Layout) {

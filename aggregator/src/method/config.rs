@@ -21,9 +21,14 @@ impl Experiment {
         self.built_in_policy() == Some("poisson") && self.round.is_fresh_each_round()
     }
 
+    /// Whether the method needs each update, and not only their sum.
+    pub(crate) fn needs_each_update(&self) -> bool {
+        self.rule_name() != "mean" || self.stages().is_ok_and(|stages| stages.attack.is_alie())
+    }
+
     /// Whether frames carry clients' states or single updates, and so have no size that is fixed in advance.
     pub(crate) fn has_large_frames(&self) -> bool {
-        self.rule_name() != "mean" || self.stages().is_ok_and(|stages| stages.keeps_state() || stages.attack.is_alie())
+        self.needs_each_update() || self.stages().is_ok_and(|stages| stages.keeps_state())
     }
 
     /// Why all updates count alike whatever their weights, if they do.

@@ -77,26 +77,23 @@ pub(super) async fn accept(
 ) {
     let mut learners = JoinSet::new();
     let mut shards = JoinSet::new();
-    let mut learner_ids = 1..;
-    let mut shard_ids = 1..;
+    let mut last_learner = 0;
+    let mut last_shard = 0;
     loop {
         let mut guest = door.next().await;
         let role = guest.role;
-        let (served, ids) =
-            if role == Role::Shard { (&mut shards, &mut shard_ids) } else { (&mut learners, &mut learner_ids) };
+        let served = if role == Role::Shard { &mut shards } else { &mut learners };
         while served.try_join_next().is_some() {}
-        let id = ids.next().expect("the ids have no end");
-        match (role, &for_shards) {
-            _ if served.len() >= MAX_GUESTS => {
-                guest.refuse(format!("the run has its limit of {MAX_GUESTS} {role}s")).await
-            }
-            (Role::Shard, None) => {
-                guest.refuse("the run has no shards; start the aggregator with --shards N".into()).await
-            }
-            (Role::Shard, Some(ShardTerms { events, is_public })) => {
-                served.spawn(shard_connection::serve(guest, id, *is_public, events.clone()));
-            }
-            _ => drop(served.spawn(serve(guest, id, terms.clone(), events.clone()))),
+        if served.len() >= MAX_GUESTS {
+            guest.refuse(format!("the run has its limit of {MAX_GUESTS} {role}s")).await;
+        } else if role != Role::Shard {
+            last_learner += 1;
+            served.spawn(serve(guest, last_learner, terms.clone(), events.clone()));
+        } else if let Some(ShardTerms { events, is_public }) = &for_shards {
+            last_shard += 1;
+            served.spawn(shard_connection::serve(guest, last_shard, *is_public, events.clone()));
+        } else {
+            guest.refuse("the run has no shards; start the aggregator with --shards N".into()).await;
         }
     }
 }

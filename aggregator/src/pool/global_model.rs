@@ -2,8 +2,8 @@
 
 use super::Pool;
 use super::store::Store;
-use crate::shard::{Closing, Duties, Pushed, Verdict};
-use crate::slice::{Held, Step};
+use crate::shard::{Closing, Duties, Pushed};
+use crate::slice::{Held, Step, Verdict};
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{Broadcast, Packed};
 use fedclock_stages::Layout;
@@ -50,7 +50,7 @@ impl Pool {
         self.store.begin(len, duties).await?;
         let moments = has_moments.then_some(Held::Moments);
         for held in versions.iter().copied().map(Held::Version).chain(moments) {
-            self.store.put(held, |count| floats.read(count)).await?;
+            self.store.put(held, len, |count| floats.read(count)).await?;
         }
         Ok(())
     }

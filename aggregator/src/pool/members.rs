@@ -113,12 +113,12 @@ impl Members {
         let processes = Processes::start(Role::Learner, commands, &token, report_exit)?;
 
         let supply = match (started_elsewhere, threads) {
-            (true, _) => Supply::Elsewhere,
-            (false, 0) => Supply::Commands(shard_commands),
+            (true, _) => Supply::User,
+            (false, 0) => Supply::Processes,
             (false, _) => Supply::Threads,
         };
         let (shards, shard_events) =
-            has_shards.then(|| Shards::start(shard_count, supply, &token)).transpose()?.unzip();
+            has_shards.then(|| Shards::start(shard_count, supply, shard_commands, &token)).transpose()?.unzip();
         let for_shards = shard_events.map(|events| ShardTerms { events, is_public: !address.ip().is_loopback() });
 
         let terms = Terms { setup: encode(&ToLearner::Setup { settings: settings.into() }), has_large_frames };

@@ -18,8 +18,7 @@ use crate::evaluation::{Measures, Scores};
 use crate::experiment::Experiment;
 use crate::memory::Cast;
 use crate::optimizer::Optimizer;
-use crate::shard::Verdict;
-use crate::slice::Slice;
+use crate::slice::{Slice, Verdict};
 use fedclock_base::{ClientId, Error, Result, Room};
 use fedclock_protocol::{
     Broadcast, Description, EVALUATION_BATCH, Findings, MAX_METRICS, Measured, Order, Questions, SumTree, Summary,
@@ -73,7 +72,7 @@ impl Pool {
             Some(shards) => Store::Sharded { shards: Box::new(shards), verdict: Verdict::Sound },
             None => {
                 let optimizer = Optimizer::new(&experiment.server, &experiment.round_in_effect());
-                Store::Here { slice: Box::new(Slice::new(0, optimizer)), len: 0 }
+                Store::Here { slice: Box::new(Slice::new(0, optimizer)), verdict: Verdict::Sound }
             }
         };
         let (versions, broadcasts, traffic) = Default::default();

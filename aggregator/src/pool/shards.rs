@@ -12,23 +12,17 @@ use std::process::Command;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::timeout;
 
-/// Where a run's shards come from.
+/// Where a shard that is missing can still come from.
+#[derive(PartialEq)]
 pub(super) enum Supply {
-    /// Each command starts one, and starts it again if it is lost.
-    Commands(Vec<Command>),
+    /// The run starts them, and starts one again if it is lost.
+    Processes,
     /// The caller runs them on threads, and no others will come.
     Threads,
     /// The user starts them.
-    Elsewhere,
-}
-
-/// Who can still bring a shard that is missing.
-#[derive(PartialEq)]
-enum Hope {
-    Processes,
-    Threads,
     User,
-    Nobody,
+    /// One has gone that nobody will replace.
+    Exhausted,
 }
 
 enum Standing {
@@ -49,19 +43,19 @@ pub(super) struct Shards {
     /// The requests whose answers nobody has taken yet.
     unanswered: VecDeque<Answer>,
     processes: Processes,
-    hope: Hope,
+    supply: Supply,
     last_loss: Option<String>,
     events: UnboundedReceiver<ShardEvent>,
 }
 
 impl Shards {
     /// Also returns the channel on which their connections report.
-    pub(super) fn start(count: usize, supply: Supply, token: &Token) -> Result<(Self, UnboundedSender<ShardEvent>)> {
-        let (commands, hope) = match supply {
-            Supply::Commands(commands) => (commands, Hope::Processes),
-            Supply::Threads => (Vec::new(), Hope::Threads),
-            Supply::Elsewhere => (Vec::new(), Hope::User),
-        };
+    pub(super) fn start(
+        count: usize,
+        supply: Supply,
+        commands: Vec<Command>,
+        token: &Token,
+    ) -> Result<(Self, UnboundedSender<ShardEvent>)> {
         let (sender, events) = mpsc::unbounded_channel();
         let exits = sender.clone();
         let report_exit = move |command, ending| drop(exits.send(ShardEvent::Exited { command, ending }));
@@ -72,7 +66,7 @@ impl Shards {
             len: 0,
             unanswered: VecDeque::new(),
             processes: Processes::start(Role::Shard, commands, token, report_exit)?,
-            hope,
+            supply,
             last_loss: None,
             events,
         };
@@ -109,9 +103,9 @@ impl Shards {
         self.standing = Standing::Unassigned;
         self.unanswered.clear();
         while self.joined.len() < self.count {
-            let event = match self.hope {
-                Hope::Nobody => None,
-                Hope::User if self.last_loss.is_none() => self.events.recv().await,
+            let event = match self.supply {
+                Supply::Exhausted => None,
+                Supply::User if self.last_loss.is_none() => self.events.recv().await,
                 _ => timeout(GRACE, self.events.recv()).await.ok().flatten(),
             };
             let Some(event) = event else {
@@ -133,7 +127,7 @@ impl Shards {
         self.len = len;
         let slices = self.slices();
         self.tell_all(|shard| ToShard::Assign { epoch, range: slices[shard].clone(), duties: duties.clone().into() });
-        self.all_answers().await.map(drop)
+        self.all_answers().await
     }
 
     /// Sends each shard the request for its number. [`Self::all_answers`] has the replies.
@@ -199,7 +193,7 @@ impl Shards {
             ShardEvent::Lost { id, name, cause } => self.lose(id, &name, &cause),
             ShardEvent::Exited { command, ending } => {
                 self.processes.forget(command);
-                self.hope = Hope::Nobody;
+                self.supply = Supply::Exhausted;
                 self.last_loss = Some(format!("ended with {ending}, and is not started again"));
             }
         }
@@ -213,8 +207,8 @@ impl Shards {
         if position < self.count && matches!(self.standing, Standing::Assigned(_)) {
             self.standing = Standing::Broken(Error::Run(loss));
         }
-        if self.hope == Hope::Threads {
-            self.hope = Hope::Nobody;
+        if self.supply == Supply::Threads {
+            self.supply = Supply::Exhausted;
         }
         self.last_loss = Some(format!("was lost because {cause}"));
         slot.inspect(|&slot| self.processes.lose(slot));
@@ -223,7 +217,7 @@ impl Shards {
     /// Returns once no local shard is running. Unless `for_good`, the others wait for the run to be resumed.
     pub(super) async fn dismiss(mut self, for_good: bool) {
         self.processes.wind_down();
-        self.joined.retain(|shard| for_good || self.hope != Hope::User || shard.slot.is_some());
+        self.joined.retain(|shard| for_good || self.supply != Supply::User || shard.slot.is_some());
         // A shard answers this by hanging up.
         let farewells: Vec<Answer> = self.joined.iter().map(|shard| shard.ask(ToShard::Stop)).collect();
         let leaving = async {

@@ -1,17 +1,16 @@
 //! Where the global model is kept: in this process, or on shards. The rest of the aggregator need not know which.
 
 use super::shards::Shards;
-use crate::shard::{Closing, Duties, FromShard, ToShard, Verdict};
-use crate::slice::{Held, Slice, is_finite};
+use crate::shard::{Closing, Duties, FromShard, ToShard};
+use crate::slice::{Held, Slice, Verdict};
 use fedclock_base::{Error, Result};
 use fedclock_protocol::{Packed, ToLearner};
 use fedclock_stages::Layout;
 use std::sync::Arc;
 
+/// `verdict` is the worst that any slice has given since the model was loaded.
 pub(super) enum Store {
-    /// `len` is the length of the flat model.
-    Here { slice: Box<Slice>, len: usize },
-    /// `verdict` is the gravest that the shards have given on the last round.
+    Here { slice: Box<Slice>, verdict: Verdict },
     Sharded { shards: Box<Shards>, verdict: Verdict },
 }
 
@@ -25,21 +24,21 @@ impl Store {
 
     /// Gets ready for a flat model of `model_len` values.
     pub(super) async fn begin(&mut self, model_len: usize, duties: Duties) -> Result<()> {
-        match self {
-            Self::Here { len, .. } => *len = model_len,
-            Self::Sharded { shards, verdict } => {
-                *verdict = Verdict::Sound;
-                shards.assign(model_len, duties).await?;
-            }
-        }
-        Ok(())
+        let Self::Sharded { shards, verdict } = self else { return Ok(()) };
+        *verdict = Verdict::Sound;
+        shards.assign(model_len, duties).await
     }
 
     /// Fills `held` from `source`, which gives the next so many floats. Only one slice is asked for at a time.
-    pub(super) async fn put(&mut self, held: Held, mut source: impl FnMut(usize) -> Result<Vec<f32>>) -> Result<()> {
+    pub(super) async fn put(
+        &mut self,
+        held: Held,
+        model_len: usize,
+        mut source: impl FnMut(usize) -> Result<Vec<f32>>,
+    ) -> Result<()> {
         let mut values_for = |weights: usize| Ok::<_, Error>(Packed(source(weights * held.floats_for_each_weight())?));
         match self {
-            Self::Here { slice, len } => slice.put(held, values_for(*len)?.into()),
+            Self::Here { slice, .. } => slice.put(held, values_for(model_len)?.into()),
             Self::Sharded { shards, .. } => {
                 for (shard, range) in shards.slices().into_iter().enumerate() {
                     shards.ask(shard, ToShard::Put { held, values: values_for(range.len())?.into() }).await?;
@@ -97,9 +96,9 @@ impl Store {
     /// Closes a round. Its updates are added up in `sum`, unless the shards have them. [`Self::verdict`] must follow.
     pub(super) fn close(&mut self, closing: Closing, sum: Vec<f32>, layout: &Layout) {
         match self {
-            Self::Here { slice, .. } => {
+            Self::Here { slice, verdict } => {
                 if let Some(step) = &closing.step {
-                    slice.step(step, sum, layout);
+                    *verdict = slice.step(step, sum, layout);
                 }
             }
             Self::Sharded { shards, .. } => shards.tell_all(|_| ToShard::Close(closing.clone())),
@@ -109,14 +108,13 @@ impl Store {
     /// Waits until the round has closed everywhere. Nothing is lost if the future is dropped.
     pub(super) async fn verdict(&mut self) -> Result<Verdict> {
         match self {
-            Self::Here { slice, .. } if is_finite(slice.latest()) => Ok(Verdict::Sound),
-            Self::Here { .. } => Ok(Verdict::ModelNotFinite),
-            Self::Sharded { shards, verdict: gravest } => {
+            Self::Here { verdict, .. } => Ok(*verdict),
+            Self::Sharded { shards, verdict: worst } => {
                 while let Some(reply) = shards.next_answer().await? {
                     let FromShard::Closed { verdict } = reply else { return Err(unfitting_reply()) };
-                    *gravest = verdict.max(*gravest);
+                    *worst = verdict.max(*worst);
                 }
-                Ok(*gravest)
+                Ok(*worst)
             }
         }
     }

@@ -1,9 +1,9 @@
 //! What a shard holds, and how each request changes that. It has no sockets.
 
-use super::messages::{Closing, Duties, FromShard, Pushed, ToShard, Verdict};
+use super::messages::{Closing, Duties, FromShard, Pushed, ToShard};
 use crate::optimizer::Optimizer;
 use crate::rules::{Aggregation, ClientUpdate, Rule};
-use crate::slice::{Held, Slice, is_finite, part_within};
+use crate::slice::{Held, Slice, Verdict, is_finite, part_within};
 use fedclock_base::{ClientId, Error, Result};
 use fedclock_protocol::{Block, SingleUpdate, SliceReply, SliceRequest, SumTree};
 use fedclock_stages::Layout;
@@ -123,8 +123,7 @@ impl Assigned {
                 None => return Ok(Verdict::RuleNotFinite),
             },
         };
-        self.slice.step(&step, sum, &self.layout);
-        Ok(if is_finite(self.slice.latest()) { Verdict::Sound } else { Verdict::ModelNotFinite })
+        Ok(self.slice.step(&step, sum, &self.layout))
     }
 
     /// A round has several trees if a client with a state is in it more than once. Their totals are added in turn.

@@ -3,7 +3,7 @@
 use crate::engine::RoundConfig;
 use crate::optimizer::ServerConfig;
 use crate::rules::ClientUpdate;
-use crate::slice::{Held, Step};
+use crate::slice::{Held, Step, Verdict};
 use fedclock_base::Room;
 use fedclock_protocol::{Message, Packed, ShardAddress, Tensor, TensorInfo};
 use serde::{Deserialize, Serialize};
@@ -79,14 +79,6 @@ impl Pushed {
         let &ClientUpdate { client, weight, discount, staleness, steps, loss, .. } = update;
         Self { client: client.0, launch, weight, discount, staleness, steps, loss }
     }
-}
-
-/// How the closing of a round went. They are in rising order of gravity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Verdict {
-    Sound,
-    ModelNotFinite,
-    RuleNotFinite,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,7 +6,7 @@
 mod holding;
 mod messages;
 
-pub(crate) use messages::{Closing, Duties, FromShard, Pushed, ToShard, Verdict};
+pub(crate) use messages::{Closing, Duties, FromShard, Pushed, ToShard};
 
 use fedclock_base::{Error, Result, Room};
 use fedclock_protocol::{

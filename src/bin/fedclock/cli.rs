@@ -222,8 +222,9 @@ pub(crate) struct AggregatorArgs {
     pub(crate) web: bool,
 }
 
+/// How a learner or a shard finds its aggregator.
 #[derive(Args)]
-pub(crate) struct LearnerArgs {
+pub(crate) struct JoinArgs {
     /// The aggregator: a PORT on loopback, or HOST:PORT
     #[arg(long, value_name = "ADDR")]
     pub(crate) connect: String,
@@ -232,6 +233,12 @@ pub(crate) struct LearnerArgs {
     /// How long to wait for an aggregator that is not listening yet, or has gone and may be resumed
     #[arg(long, value_name = "SECONDS", default_value = "30")]
     pub(crate) patience: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct LearnerArgs {
+    #[command(flatten)]
+    pub(crate) join: JoinArgs,
     /// Clients to train side by side on a CPU [default: one for each core]
     #[arg(long, value_name = "N", value_parser = count())]
     pub(crate) threads: Option<usize>,
@@ -248,18 +255,12 @@ pub(crate) struct LearnerArgs {
 
 #[derive(Args)]
 pub(crate) struct ShardArgs {
-    /// The aggregator: a PORT on loopback, or HOST:PORT
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) connect: String,
+    #[command(flatten)]
+    pub(crate) join: JoinArgs,
     /// Where learners connect to this shard, as HOST:PORT [default: any free port, at the address that reaches the
     /// aggregator]
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<String>,
-    #[command(flatten)]
-    pub(crate) token: TokenArgs,
-    /// How long to wait for an aggregator that is not listening yet, or has gone and may be resumed
-    #[arg(long, value_name = "SECONDS", default_value = "30")]
-    pub(crate) patience: u32,
     /// Started by the aggregator, which is listening already and reports the loss of this shard.
     #[arg(long, hide = true)]
     pub(crate) local: bool,

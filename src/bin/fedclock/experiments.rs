@@ -94,12 +94,12 @@ pub(crate) fn compare(args: &CompareArgs, style: Style) -> Result<()> {
 
 pub(crate) fn learner(args: &LearnerArgs) -> Result<()> {
     let learner = LearnerCommand {
-        address: args.connect.clone(),
-        token_file: args.token.token_file.clone(),
+        address: args.join.connect.clone(),
+        token_file: args.join.token.token_file.clone(),
         threads: args.threads,
         device: args.device,
         gpu: args.gpu,
-        patience: Duration::from_secs(args.patience.into()),
+        patience: Duration::from_secs(args.join.patience.into()),
         is_local: args.local,
     };
     learner.serve()
@@ -110,10 +110,10 @@ pub(crate) fn shard(args: &ShardArgs) -> Result<()> {
         ignore_termination()?;
     }
     let shard = ShardCommand {
-        address: args.connect.clone(),
+        address: args.join.connect.clone(),
         listen: args.listen.clone(),
-        token_file: args.token.token_file.clone(),
-        patience: Duration::from_secs(args.patience.into()),
+        token_file: args.join.token.token_file.clone(),
+        patience: Duration::from_secs(args.join.patience.into()),
         is_local: args.local,
     };
     shard.serve()
