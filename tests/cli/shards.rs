@@ -174,6 +174,28 @@ mod signals {
     }
 
     #[test]
+    fn an_interruption_ends_the_wait_for_a_shard_that_was_lost_before_it_had_its_slice() {
+        let sandbox = Sandbox::new();
+        let (mut aggregator, address) = Process::aggregator(&sandbox, "-v --shards 2 --out a");
+        let start = |role: &str| Process::start(&sandbox, &format!("{role} --connect {address}"));
+        let _learner = start("learner");
+        let learner = aggregator.next_learner();
+        // The run cannot begin while its learner is frozen.
+        kill("STOP", &learner);
+        let _shards = [start("shard"), start("shard")];
+        let [first, _] = [aggregator.next_shard(), aggregator.next_shard()];
+        kill("KILL", &first);
+        aggregator.wait_for("lost the shard");
+        kill("CONT", &learner);
+        // This lets the learner answer, so that the shard is all that the run still waits for.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        kill("INT", &aggregator.id());
+        let (code, rest) = aggregator.finish();
+        assert!(code == Some(1) && rest.contains("interrupted before the run began"), "{rest}");
+        assert!(!sandbox.path("a").exists());
+    }
+
+    #[test]
     fn a_shard_that_stands_by_takes_the_place_of_a_silent_one() {
         let sandbox = Sandbox::new();
         let (mut aggregator, address) = Process::aggregator(&sandbox, &format!("-v {ENDLESS} --shards 2 --out a"));

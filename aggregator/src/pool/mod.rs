@@ -116,10 +116,15 @@ impl Pool {
     /// Waits for learners, and for a shard for each slice.
     pub(crate) async fn gather(&mut self) -> Result<Summary> {
         let summary = self.members.gather().await?;
-        if let Some(shards) = self.store.shards() {
-            shards.gather().await?;
-        }
+        self.gather_shards().await?;
         Ok(summary)
+    }
+
+    async fn gather_shards(&mut self) -> Result<()> {
+        match self.store.shards() {
+            Some(shards) => shards.gather().await,
+            None => Ok(()),
+        }
     }
 
     /// The processes that have gathered, and the memory that each has.
@@ -143,6 +148,8 @@ impl Pool {
             _ => None,
         };
         let findings = self.ask_one(|| ToLearner::Examine(questions), findings_in).await?;
+        // A shard may have been lost meanwhile. It held nothing yet, so another can simply take its place.
+        self.gather_shards().await?;
         Ok(Survey { summary, description, findings })
     }
 
