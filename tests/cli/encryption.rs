@@ -18,16 +18,20 @@ struct Relay {
 }
 
 impl Relay {
-    /// Both ends are on loopback, so the relay asks for encryption as an end on another machine would, if it `encrypts`.
-    /// In each direction it flips one bit of the byte at the position that `flips` gives.
-    fn start(sandbox: &Sandbox, address: &str, encrypts: bool, flips: [Option<usize>; 2]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    /// The relay listens on the host of the aggregator's `address`. If it `asks_for_tls`, it does so in the learner's
+    /// name, as a learner on another machine would. In each direction it flips one bit of the byte at the position that
+    /// `flips` gives.
+    fn start(sandbox: &Sandbox, address: &str, asks_for_tls: bool, flips: [Option<usize>; 2]) -> Self {
+        let (host, _port) = address.split_once(':').unwrap();
+        let listener = TcpListener::bind((host, 0)).unwrap();
         let line = format!("learner --patience 0 --connect {}", listener.local_addr().unwrap());
         let learner = Process::start(sandbox, &line);
         let mut down = listener.accept().unwrap().0;
         let mut up = TcpStream::connect(address).unwrap();
-        let hello: serde_json::Value = receive(&mut down);
-        say_hello(&mut up, hello["protocol"].as_u64().unwrap() as u32, encrypts);
+        if asks_for_tls {
+            let hello: serde_json::Value = receive(&mut down);
+            say_hello(&mut up, hello["protocol"].as_u64().unwrap() as u32, true);
+        }
         let recordings = [pass_on(&up, &down, flips[0]), pass_on(&down, &up, flips[1])];
         Self { learner, recordings }
     }
@@ -90,4 +94,46 @@ fn a_changed_frame_is_refused_in_both_directions_and_changes_no_result() {
     sandbox.ok(&format!("learner --connect {address}"));
     assert_eq!(aggregator.exit_code(), Some(0));
     sandbox.assert_same_bytes("calm", "rough");
+}
+
+/// These tests use an address that is not a loopback one, so nobody has to ask for encryption.
+mod own_network {
+    use super::*;
+
+    /// An aggregator of `small.toml` at the address that `scripts/with-own-network` gives this machine.
+    fn far_aggregator(sandbox: &Sandbox, arguments: &str) -> (Process, String) {
+        let mut process = Process::start(sandbox, &format!("aggregator small.toml --listen 192.0.2.1:0 {arguments}"));
+        let address = process.wait_for("--connect ");
+        (process, address)
+    }
+
+    #[test]
+    #[ignore = "needs scripts/with-own-network"]
+    fn a_link_that_leaves_loopback_hides_its_settings_and_refuses_a_changed_frame() {
+        let sandbox = Sandbox::new();
+        sandbox.ok("run small.toml --out near");
+        let (mut aggregator, address) = far_aggregator(&sandbox, "--out far");
+        let _changing = Relay::start(&sandbox, &address, false, [None, Some(5_000)]);
+        let cause = aggregator.wait_for("lost the learner");
+        assert!(cause.contains("cannot decrypt"), "{cause}");
+
+        let listening = Relay::start(&sandbox, &address, false, [None, None]);
+        assert_eq!(aggregator.exit_code(), Some(0));
+        assert_eq!(listening.telltales_seen(), [""; 0]);
+        sandbox.assert_same_bytes("near", "far");
+    }
+
+    #[test]
+    #[ignore = "needs scripts/with-own-network"]
+    fn shards_on_another_machine_are_reached_over_tls_and_change_no_result() {
+        let sandbox = Sandbox::new();
+        sandbox.ok("run small.toml --out near");
+        let (mut aggregator, address) = far_aggregator(&sandbox, "-v --shards 2 --out far");
+        let _others =
+            ["shard", "shard", "learner"].map(|role| Process::start(&sandbox, &format!("{role} --connect {address}")));
+        let (code, log) = aggregator.finish();
+        let is_encrypted_shard = |line: &&str| line.contains("over TLS") && line.contains("listens on 192.0.2.1:");
+        assert!(code == Some(0) && log.lines().filter(is_encrypted_shard).count() == 2, "{log}");
+        sandbox.assert_same_bytes("near", "far");
+    }
 }
