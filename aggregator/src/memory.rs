@@ -4,7 +4,7 @@
 //! the learners have loaded it by the time that they say how much room they have.
 
 use crate::experiment::Experiment;
-use fedclock_base::{Error, GroupRoom, MEMORY_VARIABLE, Result, Room};
+use fedclock_base::{Error, GroupRoom, MEMORY_VARIABLE, Result, Room, printable_host};
 use fedclock_protocol::{Footprint, Summary, TrainerFootprint};
 use fedclock_stages::Algorithm;
 use std::collections::BTreeMap;
@@ -228,7 +228,7 @@ fn worst_shortage(claims: &[Claim]) -> Option<String> {
         budget.need.include(need);
     };
     for Claim { room, role, own, of_workers, threads } in claims {
-        let host: String = room.host.chars().filter(|letter| !letter.is_control()).take(64).collect();
+        let host = printable_host(&room.host);
         let mut with_workers = own.clone();
         with_workers.include(of_workers);
         let subject = format!("Its processes on {host} need");

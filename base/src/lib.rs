@@ -29,7 +29,7 @@ pub use {
     ids::IdKey,
     input::{decode_text, digest, digest_file, read_input, read_text},
     machine::{Hardware, Machine, cores},
-    memory::{GroupRoom, MEMORY_VARIABLE, Room, host_name},
+    memory::{GroupRoom, MEMORY_VARIABLE, Room, host_name, printable_host},
     percentile::percentile,
     random::shuffle_step,
     unused::is_within,

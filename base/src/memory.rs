@@ -60,6 +60,11 @@ pub fn host_name() -> String {
     System::host_name().unwrap_or_default()
 }
 
+/// The name that another process gives for its host, made safe to print.
+pub fn printable_host(name: &str) -> String {
+    name.chars().filter(|letter| !letter.is_control()).take(64).collect()
+}
+
 fn stated_by_user() -> Result<Option<u64>> {
     let Some(text) = std::env::var_os(MEMORY_VARIABLE) else { return Ok(None) };
     match text.to_string_lossy().trim().parse::<f64>() {

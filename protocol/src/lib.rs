@@ -28,7 +28,7 @@ pub use work::{MAX_WORK, Work, WorkRule};
 #[doc(hidden)]
 pub use {
     footprint::{Footprint, TrainerFootprint},
-    link::{Door, Guest, Link, Parting, Role, Stream, join, keep_serving},
+    link::{Door, Guest, Link, Parting, Role, Stream, every_address_like, join, keep_serving},
     parcel::{Message, Parcel, Tensor},
     sharding::{Block, Route, ShardAddress, SingleUpdate, SliceReply, SliceRequest, slice_of},
     staged::{Broadcast, ClientState, Delivered, Delivery, StagedOrder, keep_freed_memory},

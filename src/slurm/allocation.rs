@@ -8,10 +8,10 @@ use crate::log::note;
 use crate::text::plural;
 use fedclock_aggregator::{Experiment, Learners, folder_name};
 use fedclock_base::{Error, Result, cores};
-use fedclock_protocol::Token;
+use fedclock_protocol::{Token, every_address_like};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 /// What a job step finds on one node.
@@ -119,8 +119,8 @@ pub(crate) fn learners(request: &Request, shards: usize, experiment: &Experiment
 
     // If the nodes reach this machine at different addresses, it must listen on all of its own.
     let first = nodes[0].offer.aggregator;
-    let everywhere: IpAddr = if first.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let own = if nodes.iter().all(|node| node.offer.aggregator == first) { first } else { everywhere };
+    let is_one_address = nodes.iter().all(|node| node.offer.aggregator == first);
+    let own = if is_one_address { first } else { every_address_like(first) };
     let (listener, address) = listen(&SocketAddr::new(own, 0).to_string())?;
 
     let places = places(&nodes, request.learners);
@@ -175,7 +175,7 @@ mod tests {
 
     /// A node of 8 cores, on which the job was granted this many GPUs.
     fn node(name: &str, granted: usize, finding: Finding) -> Node {
-        let offer = Offer { aggregator: Ipv4Addr::LOCALHOST.into(), cores: 8, finding };
+        let offer = Offer { aggregator: IpAddr::from([127, 0, 0, 1]), cores: 8, finding };
         let step = Step::for_each(vec![Grant { node: name.into(), gpus: granted }]).remove(0);
         Node { step, offer }
     }

@@ -11,12 +11,12 @@ pub(crate) use messages::{Closing, Duties, FromShard, Pushed, ToShard};
 use fedclock_base::{Error, Result, Room};
 use fedclock_protocol::{
     Door, HEARTBEAT, LARGEST_FRAME_BYTES, Link, Parcel, Parting, Receiver, Role, Sender, ShardAddress, Stream, Token,
-    keep_serving,
+    every_address_like, keep_serving,
 };
 use holding::{Holding, unfitting_request};
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;
@@ -63,10 +63,8 @@ async fn work_for(link: Link, token: &Token, options: &ShardOptions) -> Result<(
 
 /// A listener for learners, and the address to tell them. The aggregator reaches this shard at `own_host`.
 async fn listen(options: &ShardOptions, own_host: IpAddr, is_public: bool) -> Result<(TcpListener, ShardAddress)> {
-    let everywhere: IpAddr =
-        if own_host.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     // Learners on other machines cannot use a loopback address. They find this shard where they find the aggregator.
-    let host = if own_host.is_loopback() && is_public { everywhere } else { own_host };
+    let host = if own_host.is_loopback() && is_public { every_address_like(own_host) } else { own_host };
     let wanted = options.listen.clone().unwrap_or_else(|| SocketAddr::new(host, 0).to_string());
     let failed = |cause| Error::Input(format!("cannot listen on {wanted:?}: {cause}"));
     let listener = TcpListener::bind(&wanted).await.map_err(failed)?;

@@ -2,9 +2,10 @@
 
 use super::{Link, Opening, Role, leaves_loopback, tls};
 use crate::{HANDSHAKE_FRAME_BYTES, HEARTBEAT, Hello, Side, ToAggregator, ToLearner, Token, VERSION, encode, nonce};
+use fedclock_base::printable_host;
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
@@ -14,6 +15,11 @@ use tokio::time::timeout;
 const STRANGER_WAIT: Duration = Duration::from_secs(20);
 /// The most connections that have not proved it. A new one pushes out the oldest.
 const MAX_STRANGERS: usize = 256;
+
+/// The address to listen on in order to be reached at all of this machine's addresses that are of the family of `one`.
+pub fn every_address_like(one: IpAddr) -> IpAddr {
+    if one.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
 
 pub struct Door {
     listener: TcpListener,
@@ -34,7 +40,7 @@ pub struct Guest {
 impl Guest {
     /// Its host's name, made safe to print.
     pub fn host(&self) -> String {
-        self.hello.host.chars().filter(|letter| !letter.is_control()).take(64).collect()
+        printable_host(&self.hello.host)
     }
 
     /// What messages call it.

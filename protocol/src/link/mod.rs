@@ -10,7 +10,7 @@ mod join;
 mod tests;
 mod tls;
 
-pub use door::{Door, Guest};
+pub use door::{Door, Guest, every_address_like};
 pub use join::{Parting, join, keep_serving};
 
 use crate::{Receiver, Sender, encode, split};
