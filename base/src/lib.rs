@@ -27,7 +27,7 @@ pub use {
     evenness::gini,
     frame::framed,
     ids::IdKey,
-    input::{decode_text, digest, digest_file, read_input, read_text},
+    input::{decode_text, digest, digest_file, hexadecimal, read_input, read_text},
     machine::{Hardware, Machine, cores},
     memory::{GroupRoom, MEMORY_VARIABLE, Room, host_name, printable_host},
     percentile::percentile,

@@ -48,7 +48,7 @@ impl Token {
     #[doc(hidden)]
     pub fn for_session(&self, binding: &[u8]) -> Self {
         let key = self.mac(SESSION_BYTE, binding).finalize().into_bytes();
-        Self(key.iter().map(|byte| format!("{byte:02x}")).collect())
+        Self(fedclock_base::hexadecimal(&key))
     }
 
     /// HMAC-SHA-256 of the side's byte and the nonce that the other side sent.

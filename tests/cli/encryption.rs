@@ -100,19 +100,15 @@ fn a_changed_frame_is_refused_in_both_directions_and_changes_no_result() {
 mod own_network {
     use super::*;
 
-    /// An aggregator of `small.toml` at the address that `scripts/with-own-network` gives this machine.
-    fn far_aggregator(sandbox: &Sandbox, arguments: &str) -> (Process, String) {
-        let mut process = Process::start(sandbox, &format!("aggregator small.toml --listen 192.0.2.1:0 {arguments}"));
-        let address = process.wait_for("--connect ");
-        (process, address)
-    }
+    /// Any free port at the address that `scripts/with-own-network` gives this machine.
+    const FAR: &str = "192.0.2.1:0";
 
     #[test]
     #[ignore = "needs scripts/with-own-network"]
     fn a_link_that_leaves_loopback_hides_its_settings_and_refuses_a_changed_frame() {
         let sandbox = Sandbox::new();
         sandbox.ok("run small.toml --out near");
-        let (mut aggregator, address) = far_aggregator(&sandbox, "--out far");
+        let (mut aggregator, address) = Process::aggregator_at(&sandbox, FAR, "--out far");
         let _changing = Relay::start(&sandbox, &address, false, [None, Some(5_000)]);
         let cause = aggregator.wait_for("lost the learner");
         assert!(cause.contains("cannot decrypt"), "{cause}");
@@ -128,7 +124,7 @@ mod own_network {
     fn shards_on_another_machine_are_reached_over_tls_and_change_no_result() {
         let sandbox = Sandbox::new();
         sandbox.ok("run small.toml --out near");
-        let (mut aggregator, address) = far_aggregator(&sandbox, "-v --shards 2 --out far");
+        let (mut aggregator, address) = Process::aggregator_at(&sandbox, FAR, "-v --shards 2 --out far");
         let _others =
             ["shard", "shard", "learner"].map(|role| Process::start(&sandbox, &format!("{role} --connect {address}")));
         let (code, log) = aggregator.finish();

@@ -20,7 +20,12 @@ impl Process {
 
     /// An aggregator of `small.toml`, and its address.
     pub(crate) fn aggregator(sandbox: &Sandbox, arguments: &str) -> (Self, String) {
-        let mut process = Self::start(sandbox, &format!("aggregator small.toml --listen 0 {arguments}"));
+        Self::aggregator_at(sandbox, "0", arguments)
+    }
+
+    /// As [`Self::aggregator`], with `listen` as its `--listen`.
+    pub(crate) fn aggregator_at(sandbox: &Sandbox, listen: &str, arguments: &str) -> (Self, String) {
+        let mut process = Self::start(sandbox, &format!("aggregator small.toml --listen {listen} {arguments}"));
         let address = process.wait_for("--connect ");
         (process, address)
     }

@@ -118,9 +118,8 @@ impl Shards {
         Ok(())
     }
 
-    /// Gives each shard its slice of a flat model of `len` values.
+    /// Gives each shard its slice of a flat model of `len` values. It must come straight after [`Self::gather`].
     pub(super) async fn assign(&mut self, len: usize, duties: Duties) -> Result<()> {
-        self.gather().await?;
         let epoch = u64::from_le_bytes(*nonce()?.first_chunk().expect("a nonce has 32 bytes"));
         let addresses = self.owners().map(|shard| shard.address).collect();
         self.standing = Standing::Assigned(Route { epoch, addresses });

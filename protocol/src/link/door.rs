@@ -16,7 +16,7 @@ const STRANGER_WAIT: Duration = Duration::from_secs(20);
 /// The most connections that have not proved it. A new one pushes out the oldest.
 const MAX_STRANGERS: usize = 256;
 
-/// The address to listen on in order to be reached at all of this machine's addresses that are of the family of `one`.
+/// `0.0.0.0` if `one` is an IPv4 address, and otherwise `::`. A listener there is reached at all the machine's addresses.
 pub fn every_address_like(one: IpAddr) -> IpAddr {
     if one.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }
